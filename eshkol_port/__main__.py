@@ -1,0 +1,3 @@
+from eshkol_port.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,81 @@
+"""Named arrays in `.npz` and safetensors files. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from eshkol_lang.errors import EshkolError
+from eshkol_port.files.identify import head_of, impostor
+
+_SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    head = head_of(path)
+    if head.startswith(b"\x93NUMPY"):
+        raise EshkolError("file", f"{path} holds one array, without a name", hint=_SAVE_HINT)
+    if not head.startswith(b"PK"):
+        error = impostor(path, head)
+        message = error.message if error else f"{path} is not an .npz file"
+        raise EshkolError("file", message, hint=_SAVE_HINT)
+    name = None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            arrays = {}
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    array = np.lib.format.read_array(member, allow_pickle=False)
+                native = array.dtype.newbyteorder("=")
+                arrays[name.removesuffix(".npy")] = array.astype(native, copy=False)
+            return arrays
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise EshkolError("file", f"{path} is damaged or cut short", hint="save it again") from None
+    except (ValueError, MemoryError, RuntimeError) as error:
+        raise EshkolError(
+            "file",
+            f"{name} in {path} is not an array of numbers: {error}",
+            hint=f"pad rows to one length, and {_SAVE_HINT}",
+        ) from None
+
+
+def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write `arrays` under any names. The format has no bfloat16, so that becomes float32."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, value in arrays.items():
+            array = np.asarray(value)
+            array = array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    head = head_of(path)
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        if head[8:9] != b"{" and (known := impostor(path, head)):
+            raise known from None
+        raise EshkolError("file", f"{path} is damaged or cut short: {error}") from None
+
+
+def write_safetensors(
+    path: Path, arrays: Mapping[str, Any], metadata: dict[str, str] | None = None
+) -> None:
+    # The library writes an array's memory as it lies, which scrambles a transposed view.
+    in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(in_order, path, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(mode)  # The library makes files that only their owner can read.

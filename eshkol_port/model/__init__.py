@@ -1,0 +1,1 @@
+"""A model: its source, its weights, where it came from, and running it."""

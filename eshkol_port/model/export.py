@@ -1,0 +1,56 @@
+"""What an exporter is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_port.graph.graph import Graph
+from eshkol_port.model.port import Outside, Provenance
+from eshkol_port.registry import Entry, Plugins
+
+
+@dataclass(frozen=True)
+class Export:
+    """A model on its way out. `record` evaluates its source with free sizes."""
+
+    weights: Mapping[str, Any]
+    provenance: Provenance
+    record: Callable[[], Graph]
+    opset: int | None = None
+
+    def outside(self, path: str) -> tuple[Outside, np.ndarray]:
+        """Return how the original knew a weight, and the weight with the original's axes."""
+        outside = self.provenance.weights.get(path, Outside(path))
+        array = np.asarray(self.weights[path])
+        if outside.axes is None:
+            return outside, array
+        if sorted(outside.axes) != list(range(array.ndim)):
+            raise EshkolError("weights", f"the axes recorded for {path} do not fit its shape")
+        return outside, array.transpose(np.argsort(outside.axes))
+
+    def outside_weights(self) -> dict[str, np.ndarray]:
+        """Return every weight under the name, and with the axes, that it had in the original."""
+        found: dict[str, np.ndarray] = {}
+        for outside, array in map(self.outside, self.weights):
+            if outside.name in found:
+                message = f"two weights would be exported as {outside.name}"
+                raise EshkolError("weights", message, hint="rename the one that the source added")
+            found[outside.name] = array
+        return found
+
+
+def exporter_for(path: Path, plugins: Plugins) -> Entry:
+    exporters = plugins.all("exporter")
+    for entry in exporters:
+        if path.suffix.lower() in entry.suffixes:
+            return plugins.find("exporter", entry.name)
+    suffixes = listing(suffix for entry in exporters for suffix in entry.suffixes)
+    raise EshkolError(
+        "output", f"no exporter writes {path.name}", hint=f"end it in one of {suffixes}"
+    )

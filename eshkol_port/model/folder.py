@@ -1,0 +1,163 @@
+"""The model folder: `model.esk`, `weights.safetensors` and `model.json`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.interpreter import read_file
+from eshkol_port.files import output
+from eshkol_port.files.arrays import read_safetensors, write_safetensors
+from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
+
+FORMAT_VERSION = 1
+WEIGHTS_FILE = "weights.safetensors"
+PROVENANCE_FILE = "model.json"
+
+
+def is_model_folder(folder: Path) -> bool:
+    return (folder / SOURCE_FILE).is_file() and (folder / PROVENANCE_FILE).is_file()
+
+
+def check_target(folder: Path, *, force: bool) -> None:
+    output.check_folder(folder, force=force, replaceable=is_model_folder)
+
+
+def read_folder(folder: Path) -> Port:
+    if not folder.is_dir():
+        if folder.exists():
+            message = f"{folder} is a file, and not a model folder"
+            raise EshkolError(
+                "folder", message, hint=f"eshkol-port import {folder} -o DIR makes one"
+            )
+        raise EshkolError("folder", f"there is no folder {folder}", hint="check the path")
+    for name in (SOURCE_FILE, WEIGHTS_FILE, PROVENANCE_FILE):
+        if not (folder / name).is_file():
+            raise EshkolError("folder", f"{folder} is not a whole model folder: it has no {name}")
+    provenance = _read_provenance(folder)
+    sources = {
+        path.relative_to(folder).as_posix(): read_file(path).text for path in _sources(folder)
+    }
+    return Port(sources, read_safetensors(folder / WEIGHTS_FILE), provenance)
+
+
+def _sources(folder: Path) -> list[Path]:
+    """Return `model.esk`, and the modules that lie where it really does."""
+    main = folder / SOURCE_FILE
+    homes = folder.resolve(), main.resolve().parent
+    return [main] + [
+        path
+        for path in sorted(folder.rglob("*.esk"))
+        if path != main
+        and path.is_file()
+        and not path.name.startswith(".")
+        and (path.resolve().is_relative_to(homes[0]) or _is_cache_blob(path, homes[1]))
+    ]
+
+
+def _is_cache_blob(path: Path, home: Path) -> bool:
+    """A hub's cache links each file of a model into one folder of blobs."""
+    return home.name == "blobs" and path.resolve().parent == home
+
+
+def write_folder(port: Port, folder: Path, *, force: bool) -> None:
+    """Write the folder whole or not at all. The user's other files in it are kept."""
+    with output.new_folder(folder, force=force, replaceable=is_model_folder) as draft:
+        if folder.is_dir():
+            ours = {PROVENANCE_FILE, WEIGHTS_FILE, *port.sources}
+            shutil.copytree(
+                folder,
+                draft,
+                symlinks=True,
+                dirs_exist_ok=True,
+                ignore=lambda inside, names: [
+                    name
+                    for name in names
+                    if Path(inside, name).relative_to(folder).as_posix() in ours
+                ],
+            )
+        for name, text in port.sources.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).write_text(text, encoding="utf-8", newline="\n")
+        write_safetensors(draft / WEIGHTS_FILE, port.weights)
+        document = json.dumps(_to_json(port.provenance, folder), indent=2)
+        (draft / PROVENANCE_FILE).write_text(document + "\n", encoding="utf-8", newline="\n")
+
+
+def _to_json(provenance: Provenance, folder: Path) -> dict[str, Any]:
+    original = provenance.original
+    return {
+        "format_version": FORMAT_VERSION,
+        "plugins": list(provenance.plugins),
+        "original": original and {**vars(original), "path": _relative(original.path, folder)},
+        "trained_steps": provenance.trained_steps,
+        "inputs": dict(provenance.inputs),
+        "outputs": dict(provenance.outputs),
+        "sizes": dict(provenance.sizes),
+        "metadata": dict(provenance.metadata),
+        "weights": {
+            path: {"name": outside.name} | ({"axes": outside.axes} if outside.axes else {})
+            for path, outside in provenance.weights.items()
+        },
+    }
+
+
+def _relative(path: Path | None, folder: Path) -> str | None:
+    try:
+        return path and Path(os.path.relpath(path, folder.resolve())).as_posix()
+    except ValueError:  # It is on another drive.
+        return None
+
+
+def _read_provenance(folder: Path) -> Provenance:
+    file = folder / PROVENANCE_FILE
+    try:
+        document = json.loads(file.read_bytes())
+        version = _typed(document["format_version"], int)
+        if version > FORMAT_VERSION:
+            message = f"{folder} has format version {version}; this release reads {FORMAT_VERSION}"
+            raise EshkolError("folder", message, hint="upgrade eshkol-port")
+        return _from_json(document, folder)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        hint = "restore it; it never needs editing"
+        raise EshkolError("folder", f"{file} is damaged: {problem}", hint=hint) from None
+
+
+def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
+    def names(key: str) -> dict[str, str]:
+        return {name: _typed(text, str) for name, text in document.get(key, {}).items()}
+
+    original = document.get("original")
+    if original is not None:
+        path, opset = original.get("path"), original.get("opset")
+        original = Original(
+            _typed(original["format"], str),
+            None if path is None else Path(os.path.normpath(folder.resolve() / path)),
+            original.get("sha256"),
+            None if opset is None else _typed(opset, int),
+        )
+    weights = {
+        path: Outside(
+            _typed(each["name"], str), tuple(_typed(a, int) for a in each.get("axes", ())) or None
+        )
+        for path, each in document.get("weights", {}).items()
+    }
+    return Provenance(
+        original,
+        tuple(_typed(name, str) for name in document.get("plugins", ())),
+        *map(names, ("inputs", "outputs", "sizes")),
+        weights=weights,
+        metadata=names("metadata"),
+        trained_steps=_typed(document.get("trained_steps", 0), int),
+    )
+
+
+def _typed(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, got {json.dumps(value)[:40]}")
+    return value

@@ -1,0 +1,84 @@
+"""A model's inputs, and the check that arrays fit them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from eshkol_lang.errors import EshkolError, did_you_mean, listing
+from eshkol_lang.evaluator.annotations import TensorPattern
+from eshkol_lang.tensors import dtypes
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter of `forward`, under the name that it has outside."""
+
+    name: str
+    pattern: TensorPattern | None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.pattern.text})" if self.pattern else self.name
+
+
+def prepare(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arrays in the model's own dtypes, having checked their names and shapes."""
+    arrays = converted(inputs, given)
+    sizes: dict[str, Any] = {}
+    for each in inputs:
+        if each.pattern:
+            each.pattern.check(f"the input {each.name}", arrays[each.name], sizes)
+    return arrays
+
+
+def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
+    names = [each.name for each in inputs]
+    if not isinstance(given, Mapping):
+        raise EshkolError("input", f"a model takes a dict of arrays, keyed {listing(names)}")
+    unknown = [name for name in given if name not in names]
+    if missing := [each for each in inputs if each.name not in given]:
+        subject = (
+            f"the inputs {listing(missing)} are" if missing[1:] else f"the input {missing[0]} is"
+        )
+        raise EshkolError("input", f"{subject} missing", hint=f"the arrays given: {listing(given)}")
+    if unknown:
+        hint = did_you_mean(str(unknown[0]), names) or f"its inputs: {listing(names)}"
+        raise EshkolError("input", f"the model has no input {listing(unknown)}", hint=hint)
+    return {each.name: _in_dtype(each, given[each.name]) for each in inputs}
+
+
+def as_numbers(name: str, value: Any) -> Any:
+    """Return `value` as an array of a dtype that Eshkol has."""
+    try:
+        array = value if isinstance(value, jax.Array) else np.asarray(value)
+    except ValueError:
+        raise EshkolError("input", f"the rows of {name} differ in length") from None
+    if not dtypes.is_supported(array.dtype):
+        raise EshkolError("input", f"{name} must hold numbers, but has the dtype {array.dtype}")
+    return array
+
+
+def _in_dtype(expected: Input, value: Any) -> Any:
+    subject = f"the input {expected.name}"
+    array = as_numbers(subject, value)
+    declared = (expected.pattern and expected.pattern.dtype) or array.dtype
+    dtype, name = dtypes.in_effect(declared), dtypes.name_of(declared)
+    if array.dtype == dtype:
+        return array
+    if dtypes.is_float(array.dtype) and not dtypes.is_float(dtype):
+        message = f"{subject} must be {name}, got {dtypes.name_of(array.dtype)}"
+        raise EshkolError("input", message, hint=f"convert it with astype('{declared}')")
+    if isinstance(array, jax.core.Tracer):
+        return array.astype(dtype)
+    array = np.asarray(array)
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype)
+    lost = np.isinf(result) & np.isfinite(array) if dtypes.is_float(dtype) else result != array
+    if lost.any():
+        message = f"{subject} holds {array[lost][0]}, which does not fit in {dtypes.name_of(dtype)}"
+        raise EshkolError("input", message, hint=None if dtype == declared else "turn on JAX's x64")
+    return result

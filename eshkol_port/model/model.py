@@ -1,0 +1,169 @@
+"""`Model`, and the two ways to get one."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.sizes import show_shape
+from eshkol_port import registry
+from eshkol_port.files import identify, output
+from eshkol_port.graph.graph import Graph
+from eshkol_port.model import folder, paths
+from eshkol_port.model.declarations import settle_weights
+from eshkol_port.model.export import Export, exporter_for
+from eshkol_port.model.inputs import as_numbers, prepare
+from eshkol_port.model.port import SOURCE_FILE, Original, Port
+from eshkol_port.model.precision import need_for_64_bits
+from eshkol_port.model.program import Program
+
+StrPath = str | os.PathLike[str]
+
+
+def import_model(path: StrPath, *, format: str | None = None) -> Model:
+    """Port the model in a file. Its `format` is told from its content unless you name it."""
+    path = Path(path)
+    importer = identify.importer_for(path, registry.installed(), format)
+    with jax.enable_x64(True):
+        port = importer.load()(path)
+    # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
+    found = {"path": path.parent.resolve() / path.name, "sha256": identify.sha256(path)}
+    original = replace(port.provenance.original or Original(importer.name), **found)  # type: ignore[arg-type]
+    return Model(replace(port, provenance=replace(port.provenance, original=original)))
+
+
+def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:
+    """Open a model folder. Its source gets only what `allow` lists: "files", "python", "c"."""
+    allow = allow.split(",") if isinstance(allow, str) else allow
+    return Model(folder.read_folder(Path(path)), Path(path), allow)
+
+
+class Model:
+    """Eshkol source with its weights. A model never changes; `with_params` gives another.
+
+    Get one from `import_model` or `load`.
+    """
+
+    def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
+        self._sources, self._provenance = port.sources, port.provenance
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            self._program = Program(port, home, registry.installed(), allow)
+            weights, self._roles = settle_weights(port.weights, self._program.declarations)
+            self._weights = {path: jnp.asarray(array) for path, array in weights.items()}
+        paths.as_pytree(self._weights)  # Refuses paths that cannot nest.
+
+    def __repr__(self) -> str:
+        count = sum(array.size for array in self._trained().values())
+        return f"<Model of {listing(self._program.inputs)} with {count:,} trainable numbers>"
+
+    @property
+    def source(self) -> str:
+        """The text of `model.esk`."""
+        return self._sources[SOURCE_FILE]
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self._program.inputs]
+
+    @property
+    def params(self) -> Any:
+        """The weights that train, as dicts and lists that follow their paths."""
+        return paths.as_pytree(self._trained())
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Return the outputs by name. This compiles once for each set of shapes, in 64 bits."""
+        with jax.enable_x64(True):
+            outputs = self._program.staged(self._weights, prepare(self._program.inputs, inputs))
+        return {name: np.asarray(array) for name, array in outputs.items()}
+
+    def apply(self, params: Any, inputs: Mapping[str, Any]) -> dict[str, jax.Array]:
+        """Return the outputs for `params`, as a pure function for `jax.jit`, `grad` and `vmap`.
+
+        It follows the caller's x64 setting. Where calling the model would raise because of an
+        input's values, such as an index out of range, its float outputs are NaN.
+        """
+        if dtypes.in_effect(dtypes.F64) != dtypes.F64 and self._need_for_64_bits:
+            raise EshkolError(
+                "precision",
+                f"this model needs 64 bits, because {self._need_for_64_bits}",
+                hint='call jax.config.update("jax_enable_x64", True) first',
+            )
+        weights = self._weights | self._checked(params)
+        arrays = prepare(self._program.inputs, inputs)
+        outputs, failure = self._program.staged.unchecked(weights, arrays)
+        if failure is None:
+            return dict(outputs)
+        # A factor, unlike a selection, makes the gradients NaN too.
+        poison = jnp.where(failure.code == 0, 1, jnp.nan)
+        return {
+            name: x * poison.astype(x.dtype) if dtypes.is_float(x.dtype) else x
+            for name, x in outputs.items()
+        }
+
+    def with_params(self, params: Any) -> Model:
+        """Return this model with other values, of the same shapes, for the weights that train."""
+        model = copy.copy(self)
+        with jax.enable_x64(True):
+            given = self._checked(params).items()
+            model._weights = self._weights | {
+                path: jnp.asarray(array, self._weights[path].dtype) for path, array in given
+            }
+        return model
+
+    def save(self, path: StrPath, *, force: bool = False) -> None:
+        """Write a model folder. With `force`, replace the model that is there."""
+        port = Port(self._sources, self._weights, self._provenance)
+        folder.write_folder(port, Path(path), force=force)
+
+    def export(self, path: StrPath, *, opset: int | None = None, force: bool = False) -> None:
+        """Write the model in the format that the suffix of `path` names."""
+        exporter = exporter_for(Path(path), registry.installed()).load()
+        with output.new_file(Path(path), force=force) as draft, jax.enable_x64(True):
+            exporter(Export(self._weights, self._provenance, self._record, opset), draft)
+
+    def _trained(self) -> dict[str, jax.Array]:
+        return {path: a for path, a in self._weights.items() if self._roles[path] == "trained"}
+
+    def _checked(self, params: Any) -> dict[str, Any]:
+        given, trained = paths.flatten(params), self._trained()
+        if missing := trained.keys() - given.keys():
+            raise EshkolError("weights", f"the params lack {listing(sorted(missing))}")
+        if extra := given.keys() - trained.keys():
+            raise EshkolError("weights", f"the model trains no {listing(sorted(extra))}")
+        arrays = {path: as_numbers(path, value) for path, value in given.items()}
+        for path, array in arrays.items():
+            if array.shape != trained[path].shape:
+                shapes = show_shape(trained[path].shape), show_shape(array.shape)
+                raise EshkolError("weights", f"{path} must have shape {shapes[0]}, got {shapes[1]}")
+        return arrays
+
+    def _record(self) -> Graph:
+        with jax.enable_x64(True):
+            return self._program.record(self._weights, self._roles)
+
+    @cached_property
+    def _graph(self) -> Graph | None:
+        """The model's ops, for analyses that can do without. Its weights may be older ones."""
+        try:
+            return self._record()
+        except EshkolError:
+            return None
+
+    @cached_property
+    def _need_for_64_bits(self) -> str | None:
+        if self._graph is not None:
+            return need_for_64_bits(self._graph)
+        declared = [each.pattern.dtype for each in self._program.inputs if each.pattern]
+        stored = [array.dtype for array in self._weights.values()]
+        return "it computes in float64" if dtypes.F64 in filter(None, declared + stored) else None

@@ -1,0 +1,58 @@
+"""A port: everything that a model folder holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SOURCE_FILE = "model.esk"
+
+
+@dataclass(frozen=True)
+class Original:
+    """The file that a model was imported from."""
+
+    format: str
+    path: Path | None = None
+    sha256: str | None = None
+    opset: int | None = None
+
+
+@dataclass(frozen=True)
+class Outside:
+    """A weight in the original: its name, and the permutation that made ours of it."""
+
+    name: str
+    axes: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a model came from. None of it affects what the model computes.
+
+    `inputs`, `outputs`, `sizes` and `weights` map the source's names to the outside's. A name
+    that they lack is the same on both sides.
+    """
+
+    original: Original | None = None
+    plugins: tuple[str, ...] = ()
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, str] = field(default_factory=dict)
+    weights: Mapping[str, Outside] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    trained_steps: int = 0
+
+
+@dataclass(frozen=True)
+class Port:
+    """`sources` holds the text of `model.esk` and of any modules beside it, by relative path.
+
+    `weights` holds arrays by their dotted paths.
+    """
+
+    sources: Mapping[str, str]
+    weights: Mapping[str, Any]
+    provenance: Provenance = field(default_factory=Provenance)

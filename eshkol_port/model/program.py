@@ -1,0 +1,131 @@
+"""A model's source, loaded: a function from weights and inputs to outputs."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from eshkol_lang import places
+from eshkol_lang.data import List, Record, Tensor, Values
+from eshkol_lang.errors import EshkolError, Source, listing, site
+from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.modules import exports
+from eshkol_lang.evaluator.procedures import Closure, is_number
+from eshkol_lang.evaluator.scope import Cell
+from eshkol_lang.interpreter import PERMISSIONS, Interpreter
+from eshkol_lang.syntax.forms import Name
+from eshkol_lang.syntax.writer import mention
+from eshkol_lang.tensors import dtypes, sizes
+from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.op import as_array
+from eshkol_lang.tensors.parameters import operand
+from eshkol_port.graph.graph import Graph, Weight
+from eshkol_port.graph.recorder import recording
+from eshkol_port.model import paths
+from eshkol_port.model.inputs import Input
+from eshkol_port.model.port import SOURCE_FILE, Port
+from eshkol_port.model.staged import Staged
+from eshkol_port.registry import Plugins
+
+
+class Program:
+    """`folder` is only what messages call the place of the sources."""
+
+    def __init__(self, port: Port, folder: Path, plugins: Plugins, allow: Collection[str]) -> None:
+        if unknown := set(allow) - PERMISSIONS:
+            known = listing(sorted(PERMISSIONS))
+            raise EshkolError(
+                "usage", f"cannot allow {listing(unknown)}", hint=f"choose from {known}"
+            )
+        if absent := set(port.provenance.plugins) - {entry.plugin for entry in plugins.entries}:
+            raise EshkolError("plugin", f"this model needs the plugin {listing(absent)}")
+        self._sources = {
+            name: Source(str(folder / name), text) for name, text in port.sources.items()
+        }
+        self._output_names = port.provenance.outputs
+        interpreter = Interpreter(plugins, allow=allow, find_source=self._find_source)
+        main = self._sources[SOURCE_FILE]
+        cell = exports(interpreter.load(main)).get("forward")
+        forward = cell.value if isinstance(cell, Cell) else None
+        if not isinstance(forward, Closure) or not forward.code.required:
+            hint = "define (forward p input …), and provide it"
+            raise EshkolError("model", f"{main.name} provides no forward function", hint=hint)
+        self.forward = forward
+        self.declarations = interpreter.weights
+        self.inputs = [
+            Input(port.provenance.inputs.get(name, name), forward.code.types.get(name))
+            for name in forward.code.required[1:]
+        ]
+        self.staged = Staged(self.evaluate)
+
+    def _find_source(self, name: str, requirer: Source) -> Source | None:
+        here = next(path for path, source in self._sources.items() if source is requirer)
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(here), f"{name}.esk"))
+        return self._sources.get(beside) or self._sources.get(f"{name}.esk")
+
+    def evaluate(
+        self, weights: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> OrderedDict[str, Any]:
+        """Run `forward` under the current handler. JAX keeps the order of an `OrderedDict`."""
+        arguments = [Tensor(inputs[each.name]) for each in self.inputs]
+        site.span = self.forward.code.span
+        result = machine.call(self.forward, paths.as_record(weights), *arguments)
+        return OrderedDict((name, self._array(name, value)) for name, value in self._named(result))
+
+    def _named(self, result: Any) -> list[tuple[str, Any]]:
+        if isinstance(result, Record):
+            return [(self._output_names.get(f, f), value) for f, value in result.fields.items()]
+        several = result.items if isinstance(result, Values) else result
+        values = list(several) if isinstance(several, List | tuple) else [result]
+        known = list(self._output_names.values()) or ["output"]
+        return [(known[i] if i < len(known) else f"output_{i}", v) for i, v in enumerate(values)]
+
+    def _array(self, name: str, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.array
+        if is_number(value):
+            numbers = operand(value)
+            return as_array(numbers, dtypes.in_effect(numbers.natural_dtype))
+        raise EshkolError(
+            "model",
+            f"the output {name} must be a tensor, got {mention(value)}",
+            span=self.forward.code.span,
+            hint="return a tensor, or several as (record :name tensor …)",
+        )
+
+    def record(self, weights: Mapping[str, Any], roles: Mapping[str, str]) -> Graph:
+        """Return the ops that `forward` performs, with every size of its signature left free."""
+        graph = Graph()
+        free: dict[str, sizes.Size] = {}
+        graph.inputs = {each.name: self._abstract(each, free) for each in self.inputs}
+        abstract = {path: Abstract(array.dtype, array.shape) for path, array in weights.items()}
+        graph.weights = {abstract[p]: Weight(p, array, roles[p]) for p, array in weights.items()}
+        with places.tracing("exported or inspected"), recording(graph):
+            outputs = self.evaluate(abstract, graph.inputs)
+        graph.outputs = {
+            n: x if isinstance(x, Abstract) else literal(x) for n, x in outputs.items()
+        }
+        graph.remove_dead_nodes()
+        return graph
+
+    def _abstract(self, given: Input, free: dict[str, sizes.Size]) -> Abstract:
+        pattern = given.pattern
+        if not pattern or not pattern.dtype or pattern.shape is None or ... in pattern.shape:
+            raise EshkolError(
+                "model",
+                f"this needs the dtype and the rank of the input {given.name}",
+                span=self.forward.code.span,
+                hint="annotate it, as in [x : (Tensor f32 [batch 10])]",
+            )
+        shape = (
+            free.setdefault(extent.text, sizes.variable(extent.text))
+            if isinstance(extent, Name)
+            else extent
+            if isinstance(extent, int)
+            else sizes.variable()
+            for extent in pattern.shape
+        )
+        return Abstract(pattern.dtype, tuple(shape))

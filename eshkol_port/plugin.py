@@ -1,0 +1,47 @@
+"""What a plugin imports.
+
+A plugin is a module in the entry point group `eshkol_port`, with one function:
+
+    @hookimpl
+    def register(registry: Registry) -> None:
+        registry.optimizer("lion", "my_package.lion:lion")
+"""
+
+from typing import TYPE_CHECKING
+
+from eshkol_port._lazy import lazy_attributes
+from eshkol_port.protocols import Exporter, Importer, Optimizer, OptimizerSettings, Reference
+from eshkol_port.registry import Registry, hookimpl
+
+if TYPE_CHECKING:
+    from eshkol_lang.library.standard import BuiltinModule
+    from eshkol_lang.tensors.abstract import TensorType
+    from eshkol_lang.tensors.op import op
+    from eshkol_port.model.export import Export
+    from eshkol_port.model.port import Port
+
+__all__ = [
+    "BuiltinModule",
+    "Export",
+    "Exporter",
+    "Importer",
+    "Optimizer",
+    "OptimizerSettings",
+    "Port",
+    "Reference",
+    "Registry",
+    "TensorType",
+    "hookimpl",
+    "op",
+]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    {
+        "eshkol_lang.library.standard": ["BuiltinModule"],
+        "eshkol_lang.tensors.abstract": ["TensorType"],
+        "eshkol_lang.tensors.op": ["op"],
+        "eshkol_port.model.export": ["Export"],
+        "eshkol_port.model.port": ["Port"],
+    },
+)

@@ -1,0 +1,1 @@
+"""The passes that turn any importer's graph into readable source."""

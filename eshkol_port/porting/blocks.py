@@ -1,0 +1,110 @@
+"""Cutting a graph into the blocks that become functions, going by the original's scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from os.path import commonprefix
+
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_port.graph.extents import Extents, UnknownSize, Value
+from eshkol_port.graph.graph import Graph, Node
+
+_SMALLEST_BLOCK = 3
+Scope = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Nodes with weights of their own, and one result. `inputs` has the newest value first."""
+
+    scope: Scope
+    nodes: Sequence[Node]
+    inputs: Sequence[Value]
+    result: Abstract
+
+    @property
+    def values(self) -> list[Value]:
+        return [self.result]
+
+
+def find_blocks(graph: Graph, depth: int) -> list[Node | Block]:
+    """Return the graph's steps in order. A block is a scope down to its `depth`-th number."""
+    needs = graph.needs()
+    order: dict[Value, int] = dict.fromkeys(graph.inputs.values(), -1)
+    order |= {value: i for i, node in enumerate(graph.nodes) for value in node.values}
+    last_use = {value: i for i, node in enumerate([*graph.nodes, None]) for value in needs[node]}
+    keys = _block_scopes(graph.nodes, depth)
+    steps: list[Node | Block] = []
+    for scope, members in groupby(graph.nodes, keys.__getitem__):
+        run = list(members)
+        end = order[run[-1].values[0]]
+        escaping = {v for node in run for v in node.values if last_use.get(v, -1) > end}
+        shared = _shared_preparation(run, escaping, graph, needs)
+        body = [node for node in run if node not in shared]
+        results = [value for node in body for value in node.values if value in escaping]
+        if scope and len(body) >= _SMALLEST_BLOCK and results == [body[-1].result]:
+            inputs = sorted(_inputs(body, graph, needs), key=lambda value: -order[value])
+            if isinstance(results[0], Abstract):
+                steps += [*(n for n in run if n in shared), Block(scope, body, inputs, results[0])]
+                continue
+        steps += run
+    return steps
+
+
+def _block_scopes(nodes: Sequence[Node], depth: int) -> dict[Node, Scope]:
+    common = len(commonprefix([node.scope for node in nodes if node.scope]))
+    found: dict[Node, Scope] = {}
+    current: Scope = ()
+    for node in nodes:
+        numbered = [position for position, part in enumerate(node.scope) if part.isdigit()]
+        if numbered:
+            current = node.scope[: numbered[:depth][-1] + 1]
+        elif node.scope:
+            current = node.scope[: common + 1] if len(node.scope) > common else ()
+        found[node] = current
+    return found
+
+
+def _shared_preparation(
+    run: Sequence[Node],
+    escaping: set[Value],
+    graph: Graph,
+    needs: Mapping[Node | None, list[Value]],
+) -> set[Node]:
+    """Return the nodes that use no weight and prepare something for later blocks too.
+
+    A mask is made once, inside whichever layer comes first. With no weights at all, it is all.
+    """
+    weighted: set[Value] = set()
+    for node in run:
+        if any(value in graph.weights or value in weighted for value in needs[node]):
+            weighted.update(node.values)
+    wanted, shared = escaping - weighted, set()
+    for node in reversed(run):
+        if not wanted.isdisjoint(node.values):
+            shared.add(node)
+            wanted.update(needs[node])
+    return shared
+
+
+def _inputs(
+    body: Sequence[Node], graph: Graph, needs: Mapping[Node | None, list[Value]]
+) -> list[Value]:
+    """Return what the block reads. A tensor comes in for its shape only if no other has it."""
+    inside = {value for node in body for value in node.values}
+
+    def outside(values: Sequence[Value]) -> list[Value]:
+        stored = (v for v in values if v not in inside and v not in graph.weights)
+        return [v for v in dict.fromkeys(stored) if getattr(v, "content", None) is None]
+
+    operands = outside([operand for node in body for operand in node.operands])
+    extents = Extents(operands)
+    try:
+        for node in body:
+            extents.sources(node.sizes)
+            extents.learn(node.values)
+    except UnknownSize:
+        return outside([value for node in body for value in needs[node]])
+    return operands

@@ -1,0 +1,138 @@
+"""Writing nodes as the body of one Eshkol function."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from os.path import commonprefix
+
+from eshkol_lang.syntax.forms import Atom, Form
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.op import Call
+from eshkol_lang.tensors.sizes import Size
+from eshkol_port.graph.extents import Extent, Extents, Recipe, Value
+from eshkol_port.graph.graph import Graph, Node
+from eshkol_port.porting import names
+from eshkol_port.porting.bodies import Element, Variable, assemble
+from eshkol_port.porting.names import WEIGHTS, Namespace
+from eshkol_port.porting.spelling import brackets, form, name, spell_call
+from eshkol_port.porting.weights import Path
+
+
+class Surroundings:
+    """What every function of one port shares."""
+
+    def __init__(
+        self, graph: Graph, paths: Mapping[Abstract, Path], sizes: Mapping[Size, str]
+    ) -> None:
+        self.paths, self.sizes = paths, sizes
+        self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        for node, needed in graph.needs().items():
+            for value in needed:
+                self.readers[value].append(node)
+        self.children: defaultdict[Path, set[str]] = defaultdict(set)
+        for path in paths.values():
+            for length in range(len(path)):
+                self.children[path[:length]].add(path[length])
+
+    def common_path(self, nodes: Iterable[Node]) -> Path:
+        used = [self.paths[v][:-1] for node in nodes for v in node.operands if v in self.paths]
+        return tuple(commonprefix(used))
+
+
+class FunctionWriter:
+    """`home` is the path of the weights that the function gets as `p`."""
+
+    def __init__(
+        self, around: Surroundings, parameters: Mapping[Value, str], home: Path = (), depth: int = 0
+    ) -> None:
+        self.around, self.home, self.depth = around, home, depth
+        self.references: dict[Value, Variable | Element] = {
+            value: Variable(text) for value, text in parameters.items()
+        }
+        self.parameters = dict(parameters)
+        self.extents = Extents(parameters)
+        self.measured: set[Value] = set()
+        self.variables: list[Variable] = []
+
+    def weights(self, path: Path) -> Form:
+        return name(".".join((WEIGHTS, *path[len(self.home) :])))
+
+    def tensor(self, value: Value) -> Form:
+        if isinstance(value, Abstract) and value in self.around.paths:
+            return self.weights(self.around.paths[value])
+        return Atom(self.references[value])
+
+    def size(self, size: Size) -> Form:
+        return self._computed(self.extents.recipe(size))
+
+    def _computed(self, recipe: Recipe) -> Form:
+        if isinstance(recipe, int):
+            return Atom(recipe)
+        if not isinstance(recipe, Extent):
+            return form(recipe.operator, *map(self._computed, recipe.operands))
+        value = recipe.value
+        if recipe.axis is None or isinstance(value, Size):
+            return self.tensor(value)
+        size = value.shape[recipe.axis]
+        if value in self.parameters and isinstance(size, Size) and size in self.around.sizes:
+            self.measured.add(value)
+            return name(self.around.sizes[size])
+        return form("shape", self.tensor(value), Atom(recipe.axis))
+
+    def layer(self, fields: Mapping[str, str], call: Call) -> Form | None:
+        given = {slot: call[slot] for slot in fields.values() if call[slot] is not None}
+        paths = {slot: self.around.paths.get(value, ()) for slot, value in given.items()}
+        homes = {path[:-1] for path in paths.values()}
+        if len(homes) != 1 or not all(p and fields.get(p[-1]) == slot for slot, p in paths.items()):
+            return None
+        home = homes.pop()
+        return self.weights(home) if len(self.around.children[home]) == len(given) else None
+
+    def add_node(self, node: Node) -> None:
+        variable = Variable(self._name_for(node), spell_call(node.call, self))
+        if isinstance(node.result, list):
+            variable.stays = True
+            self.references |= {part: Element(variable, i) for i, part in enumerate(node.result)}
+        else:
+            self.references[node.result] = variable
+        self.variables.append(variable)
+        self.extents.learn(node.values)
+
+    def add_value(self, value: Abstract, variable: Variable) -> None:
+        self.references[value] = variable
+        self.variables.append(variable)
+        self.extents.learn([value])
+
+    def _name_for(self, node: Node) -> str:
+        """Name a value for the outermost module that it leaves, or else for how it was made."""
+        readers = [user for value in node.values for user in self.around.readers[value] if user]
+        shared = len(commonprefix([node.scope, *(reader.scope for reader in readers)]))
+        left = [part for part in node.scope[max(shared, self.depth) :] if not part.isdigit()]
+        if left:
+            return names.kebab(left[0])
+        source = self.references.get(node.operands[0]) if node.operands else None
+        if node.op in names.REARRANGING and isinstance(source, Variable):
+            return source.wanted
+        return names.noun(node)
+
+    def define(self, title: str, result: Form, taken: Iterable[str], *, typed: bool) -> Form:
+        """Return the definition. Unless all are `typed`, only parameters that name a size are."""
+        given = {self.references[value]: text for value, text in self.parameters.items()}
+        namespace = Namespace([*taken, *given.values(), *self.around.sizes.values()])
+        body = assemble(self.variables, result, given, namespace)  # type: ignore[arg-type]
+        signature = (
+            self._typed(value, text) if typed or value in self.measured else name(text)
+            for value, text in self.parameters.items()
+        )
+        return form("define", form(title, name(WEIGHTS), *signature), body)
+
+    def _typed(self, value: Value, text: str) -> Form:
+        assert isinstance(value, Abstract)
+        extents: Sequence[Form] = [
+            Atom(size) if isinstance(size, int) else name(self.around.sizes.get(size, "?"))
+            for size in value.shape
+        ]
+        type_ = form("Tensor", name(dtypes.name_of(value.dtype)), brackets(*extents))
+        return brackets(name(text), name(":"), type_)

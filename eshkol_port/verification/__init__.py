@@ -1,0 +1,1 @@
+"""Evidence that a port computes what its original does."""

@@ -1,0 +1,8 @@
+"""The ONNX exporter."""
+
+from eshkol_port.plugin import Registry, hookimpl
+
+
+@hookimpl
+def register(registry: Registry) -> None:
+    registry.exporter("onnx", "eshkol_export_onnx.exporter:write", suffixes=[".onnx"])

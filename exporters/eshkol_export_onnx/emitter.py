@@ -1,0 +1,193 @@
+"""Building an ONNX graph from a recorded one, with the writers of the operator table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.ops.inference import abstracted, infer
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.op import Call, handling
+from eshkol_lang.tensors.sizes import Dim, Size
+from eshkol_onnx_ops.table import WRITERS
+from eshkol_onnx_ops.types import to_code
+from eshkol_port.graph.extents import Extent, Extents, Recipe, Value
+from eshkol_port.graph.recorder import unchanged
+from eshkol_port.plugin import Export
+
+_SIZE_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
+
+
+class GraphEmitter:
+    """The table's `Emitter`. It is also the handler of the ops that a writer calls."""
+
+    def __init__(self, export: Export, opset: int) -> None:
+        self.export, self.opset = export, opset
+        self.recorded = export.record()
+        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset})
+        self.values: dict[Value, ir.Value] = {}
+        self.extents = Extents(self.recorded.inputs.values())
+        self.made: dict[Hashable, Any] = {}
+        self.taken = {*self.recorded.inputs, *self.recorded.outputs, *export.outside_weights()}
+        self.counts: Counter[str] = Counter()
+
+    def build(self, title: str) -> ir.Graph:
+        self.graph.name = title
+        for name, abstract in self.recorded.inputs.items():
+            self.values[abstract] = self._described(ir.Value(name=name), abstract)
+            self.graph.inputs.append(self.values[abstract])
+        with handling(self._call):
+            for node in self.recorded.nodes:
+                try:
+                    self._write(node.call, node.result)
+                except EshkolError as error:
+                    error.span = error.span or node.span
+                    raise
+        for name, abstract in self.recorded.outputs.items():
+            self.graph.outputs.append(self._described(self._output(name, abstract), abstract))
+        return self.graph
+
+    def _call(self, call: Call) -> Any:
+        call = abstracted(call)
+        result = infer(call)
+        if kept := unchanged(call, result):
+            return kept
+        self._write(call, result)
+        return result
+
+    def _write(self, call: Call, result: Any) -> None:
+        if call.op not in WRITERS:
+            raise EshkolError("unsupported", f"{call.op.name} has no counterpart in ONNX")
+        written = WRITERS[call.op](self, **call.arguments)
+        results, made = (result, written) if isinstance(result, list) else ([result], [written])
+        self.values.update(zip(results, map(self._value, made), strict=True))
+        self.extents.learn(results)
+
+    def node(
+        self, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any
+    ) -> Any:
+        operands = [None if each is None else self._value(each) for each in inputs]
+        while operands and operands[-1] is None:
+            operands.pop()
+        key = op_type, *operands, outputs, *map(_attribute_key, attributes.items())
+        if key not in self.made:
+            settings = {
+                k: ir.tensor(v) if isinstance(v, np.ndarray) else v for k, v in attributes.items()
+            }
+            node = ir.node(
+                op_type, operands, settings, num_outputs=outputs or 1, name=self._fresh(op_type)
+            )
+            for position, value in enumerate(node.outputs):
+                value.name = self._fresh(op_type) if position else node.name
+            self.graph.append(node)
+            self.made[key] = list(node.outputs) if outputs else node.outputs[0]
+        return self.made[key]
+
+    def _fresh(self, stem: str) -> str:
+        while True:
+            self.counts[stem] += 1
+            if (name := f"{stem}_{self.counts[stem]}") not in self.taken:
+                return name
+
+    def needs_opset(self, opset: int, feature: str) -> None:
+        if self.opset < opset:
+            message = f"opset {self.opset} cannot express {feature}"
+            raise EshkolError("unsupported", message, hint=f"export with --opset {opset}")
+
+    def _value(self, value: Value | ir.Value) -> ir.Value:
+        if isinstance(value, ir.Value):
+            return value
+        if value not in self.values:
+            assert isinstance(value, Abstract)
+            is_stored = value in self.recorded.weights
+            self.values[value] = self._weight(value) if is_stored else self._literal(value)
+        return self.values[value]
+
+    def _initializer(self, weight: Abstract) -> tuple[ir.Value, tuple[int, ...] | None]:
+        outside, array = self.export.outside(self.recorded.weights[weight].name)
+        if outside.name in self.recorded.inputs:
+            raise EshkolError("weights", f"an input and a weight are both named {outside.name}")
+        if outside.name not in self.graph.initializers:
+            tensor = ir.tensor(np.asarray(array, order="C"), name=outside.name)
+            self.graph.register_initializer(ir.Value(name=outside.name, const_value=tensor))
+        return self.graph.initializers[outside.name], outside.axes
+
+    def _weight(self, weight: Abstract) -> ir.Value:
+        stored, axes = self._initializer(weight)
+        return self.node("Transpose", stored, perm=axes) if axes else stored
+
+    def stored_transposed(self, weight: Abstract) -> ir.Value | None:
+        stored, axes = (
+            self._initializer(weight) if weight in self.recorded.weights else (None, None)
+        )
+        return stored if axes == (1, 0) else None
+
+    def _literal(self, value: Abstract) -> ir.Value:
+        assert value.content is not None
+        if not value.holds_sizes:
+            return self.node("Constant", value=np.asarray(value.content, order="C"))
+        pieces = [self._computed(self.extents.recipe(size)) for size in value.content.flat]
+        made = self.node("Concat", *pieces, axis=0) if pieces[1:] else pieces[0]
+        if value.ndim != 1:
+            made = self.node("Reshape", made, self.sizes(value.shape))
+        return (
+            made if value.dtype == dtypes.I64 else self.node("Cast", made, to=to_code(value.dtype))
+        )
+
+    def sizes(self, sizes: Dim | Sequence[Dim]) -> ir.Value:
+        return self._literal(literal(np.array(sizes, object), dtypes.I64))
+
+    def _computed(self, recipe: Recipe) -> ir.Value:
+        """Return a size as a vector of one element."""
+        if isinstance(recipe, int):
+            return self.sizes([recipe])
+        if isinstance(recipe, Extent):
+            if recipe.axis is None:
+                return self.node("Unsqueeze", recipe.value, self.sizes([0]))
+            return self.node("Shape", recipe.value, start=recipe.axis, end=recipe.axis + 1)
+        operands = [self._computed(operand) for operand in recipe.operands]
+        if recipe.operator == "floor-quotient":
+            multiple = self.node("Sub", operands[0], self.node("Mod", *operands))
+            return self.node("Div", multiple, operands[1])
+        return reduce(lambda a, b: self.node(_SIZE_OPERATORS[recipe.operator], a, b), operands)
+
+    def _output(self, name: str, abstract: Abstract) -> ir.Value:
+        value = self._value(abstract)
+        if value.name == name:
+            return value
+        if name in self.recorded.inputs or name in self.graph.initializers:
+            raise EshkolError("model", f"the output {name} has the name of an input or a weight")
+        if value.producer() is None or value in self.graph.outputs:
+            self.graph.append(copy := ir.node("Identity", [value], name=self._fresh("Identity")))
+            value = copy.outputs[0]
+        value.name = name
+        return value
+
+    def _described(self, value: ir.Value, abstract: Abstract) -> ir.Value:
+        value.type = ir.TensorType(ir.DataType(to_code(abstract.dtype)))
+        value.shape = ir.Shape([self._dimension(size) for size in abstract.shape])
+        return value
+
+    def _dimension(self, size: Dim) -> int | str | None:
+        if not isinstance(size, Size):
+            return size
+        name = str(size)
+        return (
+            None
+            if "?" in name or "broadcast(" in name
+            else self.export.provenance.sizes.get(name, name)
+        )
+
+
+def _attribute_key(attribute: tuple[str, Any]) -> Hashable:
+    name, value = attribute
+    if isinstance(value, np.ndarray):
+        return name, value.dtype, value.shape, value.tobytes()
+    return name, tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,47 @@
+"""A model's source, recorded with free sizes, as an ONNX file."""
+
+from __future__ import annotations
+
+from importlib import metadata
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from eshkol_export_onnx.emitter import GraphEmitter
+from eshkol_lang.errors import EshkolError
+from eshkol_port.plugin import Export
+
+OLDEST_OPSET = 17
+NEWEST_OPSET = 28
+"""The newest that ONNX Runtime runs. The onnx library is ahead of it."""
+
+# Protobuf cannot hold 2 GiB, and the graph needs some of that.
+_INLINE_BYTES = 2**31 - 2**26
+
+
+def write(export: Export, path: Path) -> None:
+    opset = _opset(export)
+    graph = GraphEmitter(export, opset).build(path.stem)
+    model = ir.Model(
+        graph,
+        ir_version=onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]),
+        producer_name="eshkol-port",
+        producer_version=metadata.version("eshkol-port"),
+        metadata_props=dict(export.provenance.metadata),
+    )
+    size = sum(
+        value.const_value.nbytes for value in graph.initializers.values() if value.const_value
+    )
+    data = f"{path.name}.data" if size > _INLINE_BYTES else None
+    ir.save(model, path, format="protobuf", external_data=data)
+
+
+def _opset(export: Export) -> int:
+    if export.opset is None:
+        original = export.provenance.original
+        return min(max((original and original.opset) or 0, OLDEST_OPSET), NEWEST_OPSET)
+    if not OLDEST_OPSET <= export.opset <= NEWEST_OPSET:
+        hint = f"choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
+        raise EshkolError("usage", f"cannot export at opset {export.opset}", hint=hint)
+    return export.opset

@@ -1,0 +1,13 @@
+"""Every weight, under the name and with the axes that it had in the original."""
+
+from pathlib import Path
+
+from eshkol_lang.errors import EshkolError
+from eshkol_port.files.arrays import write_safetensors
+from eshkol_port.plugin import Export
+
+
+def write(export: Export, path: Path) -> None:
+    if export.opset is not None:
+        raise EshkolError("usage", "a safetensors file has no opset", hint="leave out --opset")
+    write_safetensors(path, export.outside_weights(), dict(export.provenance.metadata) or None)

@@ -1,0 +1,53 @@
+"""An ONNX backend that ports the model, reads the printed source back, and runs that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from onnx.backend.base import BackendRep, namedtupledict
+
+from eshkol_import_onnx.importer import import_proto
+from eshkol_lang.errors import EshkolError, counted
+from eshkol_port.model.model import Model
+
+__all__ = ["prepare", "run_model", "supports_device"]
+
+Inputs = Mapping[str, Any] | Sequence[Any] | np.ndarray
+
+
+class PreparedModel(BackendRep):
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def run(self, inputs: Inputs, **_: Any) -> tuple[Any, ...]:
+        """Return the outputs, by position or by name, for inputs given in either way."""
+        if not isinstance(inputs, Mapping):
+            names = self.model.input_names
+            arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            if len(arrays) != len(names):
+                wanted = counted(len(names), "input")
+                raise EshkolError("input", f"the model takes {wanted}, got {len(arrays)}")
+            inputs = dict(zip(names, arrays, strict=True))
+        outputs = self.model(inputs)
+        return namedtupledict("Outputs", list(outputs))(*outputs.values())
+
+
+def supports_device(device: str) -> bool:
+    """Return whether `device`, "CPU" or "CUDA", is the one that JAX computes on."""
+    return device.partition(":")[0] == ("CUDA" if jax.default_backend() == "gpu" else "CPU")
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> PreparedModel:
+    with jax.enable_x64(True):
+        return PreparedModel(Model(import_proto(model, Path("model.onnx"))))
+
+
+def run_model(
+    model: onnx.ModelProto, inputs: Inputs, device: str = "CPU", **_: Any
+) -> tuple[Any, ...]:
+    return prepare(model, device).run(inputs)

@@ -1,0 +1,65 @@
+"""The elements of stored tensors, in the model's file or beside it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import numpy as np
+import onnx_ir as ir
+
+from eshkol_import_onnx.loading import invalid
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors.sizes import show_shape
+from eshkol_onnx_ops.types import to_dtype
+from eshkol_port.files.identify import head_of
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def elements(tensor: ir.TensorProtocol, model: Path) -> np.ndarray:
+    dtype, shape = to_dtype(int(tensor.dtype)), tuple(tensor.shape.numpy())
+    if min(shape, default=0) < 0:
+        raise invalid(model, f"the tensor {tensor.name} has the shape {show_shape(shape)}")
+    if isinstance(tensor, ir.ExternalTensor):
+        return _external(tensor, dtype, shape, model)
+    try:
+        return np.asarray(tensor.numpy(), dtype).reshape(shape)
+    except (ValueError, MemoryError):
+        problem = f"the bytes of {tensor.name} do not match its size, {show_shape(shape)}"
+        raise invalid(model, problem) from None
+
+
+def _external(
+    tensor: ir.ExternalTensor, dtype: np.dtype, shape: tuple[int, ...], model: Path
+) -> np.ndarray:
+    file = _data_file(str(tensor.location), f"the data of {tensor.name}", model)
+    count, offset = math.prod(shape), tensor.offset or 0
+    if offset < 0 or tensor.length not in (None, count * dtype.itemsize):
+        raise invalid(
+            model, f"the length of {tensor.name} does not match its size, {show_shape(shape)}"
+        )
+    if head_of(file).startswith(_LFS_POINTER):
+        message = f"{file}, which should hold {tensor.name}, is a Git LFS pointer"
+        raise EshkolError("file", message, hint="run git lfs pull, or download the file itself")
+    if file.stat().st_size < offset + count * dtype.itemsize:
+        message = f"{file} is cut short: it ends before {tensor.name} does"
+        raise EshkolError("file", message, hint="download or copy it again")
+    return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
+
+
+def _data_file(location: str, subject: str, model: Path) -> Path:
+    """Return the file, which must lie in the model's folder or in that of the file it links to."""
+    spellings = PurePosixPath(location), PureWindowsPath(location)
+    file, homes = model.parent / location, (model.parent.resolve(), model.resolve().parent)
+    if (
+        "\0" in location
+        or any(path.anchor or ".." in path.parts for path in spellings)
+        or not any(file.resolve().is_relative_to(home) for home in homes)
+    ):
+        problem = f"{subject} is in {location}, outside the model's folder"
+        raise invalid(model, problem, "save the model again with its data beside it")
+    if not file.is_file():
+        problem = f"{subject} is in {location}, which is missing"
+        raise invalid(model, problem, f"put that file in {model.parent}")
+    return file

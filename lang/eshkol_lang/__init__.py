@@ -1,0 +1,1 @@
+"""The Eshkol language: a Scheme with tensors and differentiation, run on XLA through JAX."""

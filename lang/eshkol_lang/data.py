@@ -1,0 +1,146 @@
+"""The values of Eshkol that Python has no type for.
+
+Numbers, booleans and constant strings are Python's own, and `None` is the unspecified value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.places import Clock, Place
+
+
+class _Interned:
+    """A name of which there is one instance, so that `is` compares it."""
+
+    __slots__ = ("name",)
+    _instances: ClassVar[dict[tuple[type, str], Any]] = {}
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        if (cls, name) not in cls._instances:
+            instance = super().__new__(cls)
+            instance.name = name
+            cls._instances.setdefault((cls, name), instance)
+        return cls._instances[cls, name]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class Symbol(_Interned):
+    __slots__ = ()
+
+
+class Keyword(_Interned):
+    """`:name`, also spelled `#:name`. It evaluates to itself."""
+
+    __slots__ = ()
+
+
+class Char(_Interned):
+    __slots__ = ()
+
+
+class Nil:
+    """The empty list."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+
+NIL = Nil()
+
+
+class Pair(Place):
+    __slots__ = ("born", "car", "cdr")
+
+    def __init__(self, car: Any, cdr: Any) -> None:
+        self.car = car
+        self.cdr = cdr
+        self.born = Clock.now
+
+    def __iter__(self) -> Iterator[Any]:
+        items, tail = self.unroll()
+        if tail is not NIL:
+            raise EshkolError("wrong-type", "expected a list, got pairs that do not end in ()")
+        return iter(items)
+
+    def unroll(self) -> tuple[list[Any], Any]:
+        """Return the elements, and what ends the chain: a pair, if it is circular."""
+        items, rest = [], self
+        landmark, next_landmark = None, 64
+        while isinstance(rest, Pair) and rest is not landmark:
+            items.append(rest.car)
+            if len(items) == next_landmark:
+                landmark, next_landmark = rest, 2 * next_landmark
+            rest = rest.cdr
+        return items, rest
+
+
+class BracketPair(Pair):
+    """The head of a list that was written `[…]`, so that code built from it is a list again."""
+
+    __slots__ = ()
+
+
+List = Pair | Nil
+
+
+def make_list(items: Iterable[Any], tail: Any = NIL) -> Any:
+    for item in reversed(items if isinstance(items, list | tuple) else list(items)):
+        tail = Pair(item, tail)
+    return tail
+
+
+class Vector(Place):
+    __slots__ = ("born", "items")
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self.items = list(items)
+        self.born = Clock.now
+
+
+class Tensor(Place):
+    """A mutable box around an immutable array, which is concrete, traced or abstract."""
+
+    __slots__ = ("array", "born")
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.born = Clock.now
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scalar:
+    """A Scheme number whose value is being traced. `array` has rank 0."""
+
+    array: Any
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Record:
+    """Named fields, read as `record.field`. `name` says in messages which record it is."""
+
+    fields: Mapping[str, Any]
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    """Several results, or none, on their way to a continuation."""
+
+    items: tuple[Any, ...]
+
+
+class Box(Place):
+    """A local variable that `set!` assigns."""
+
+    __slots__ = ("born", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.born = Clock.now

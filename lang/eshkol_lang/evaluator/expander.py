@@ -1,0 +1,176 @@
+"""The expander: forms to the core language."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eshkol_lang.data import NIL, make_list
+from eshkol_lang.errors import EshkolError, Span
+from eshkol_lang.evaluator import nodes
+from eshkol_lang.evaluator.fields import read_fields
+from eshkol_lang.evaluator.nodes import Node
+from eshkol_lang.evaluator.procedures import Primitive
+from eshkol_lang.evaluator.scope import (
+    Binding,
+    Cell,
+    Contextual,
+    Local,
+    Macro,
+    Module,
+    Restricted,
+    Scope,
+    Special,
+)
+from eshkol_lang.syntax.forms import Atom, Form, Group, Name, respell, syntax_error, to_datum
+
+MAX_EXPANSIONS = 10_000
+
+_LIST = Primitive("list", lambda *items: make_list(items))
+_FIELDS = Primitive("field access", read_fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Definer(Special):
+    """A form that binds names in the body or module where it stands.
+
+    `declare` binds them, and returns what expands the rest once every name of that body is known.
+    """
+
+    declare: Callable[[Group, Scope], Callable[[], Node]]
+
+
+def definer(declare: Callable[[Group, Scope], Callable[[], Node]]) -> Definer:
+    def misplaced(form: Group, scope: Scope) -> Node:
+        raise syntax_error(form, "a definition cannot stand where a value is needed")
+
+    return Definer(misplaced, declare)
+
+
+def expand(form: Form, scope: Scope) -> Node:
+    form, meaning = expand_head(form, scope)
+    if isinstance(form, Atom):
+        return nodes.Constant(form.value)
+    if isinstance(form, Name):
+        return _reference(form, scope)
+    if isinstance(meaning, Special):
+        return meaning.expand(form, scope)
+    if form.opener == "#(":
+        return nodes.Constant(to_datum(form))
+    if form.tail or form.opener == "{":
+        raise syntax_error(form, "this is not an expression")
+    parts = [expand(item, scope) for item in form.items]
+    if form.opener == "[":
+        return invoke(_LIST, parts, form.span)
+    return nodes.Apply(parts[0], parts[1:], form.span) if parts else nodes.Constant(NIL)
+
+
+def expand_head(form: Form, scope: Scope) -> tuple[Form, Binding | None]:
+    """Expand `form` until it is no macro's use. Return it, and what its first name means."""
+    start = form
+    for _ in range(MAX_EXPANSIONS):
+        if not isinstance(form, Group) or form.opener != "(" or not form.items:
+            return form, None
+        head = form.items[0]
+        meaning = scope.lookup(head.identifier) if isinstance(head, Name) else None
+        if not isinstance(meaning, Macro):
+            return form, meaning
+        form = meaning.transform(form, scope)
+    raise syntax_error(start, "this macro keeps expanding into another use of a macro")
+
+
+def invoke(procedure: Any, operands: Sequence[Node], span: Span | None = None) -> Node:
+    return nodes.Apply(nodes.Constant(procedure), operands, span)
+
+
+def _reference(name: Name, scope: Scope) -> Node:
+    binding = scope.lookup(name.identifier)
+    if isinstance(binding, Restricted):
+        _check_permission(name, binding.needs, scope.module)
+        if not isinstance(binding.value, Contextual):
+            return nodes.Constant(binding.value)
+        binding = binding.value
+    if isinstance(binding, Contextual):
+        return nodes.Constant(binding.make(scope.module))
+    if isinstance(binding, Cell) and binding.fixed:
+        return nodes.Constant(binding.value)
+    if isinstance(binding, Local | Cell):
+        return nodes.Read(binding, name.span)
+    if binding is not None:
+        raise syntax_error(name, f"{name.text} is syntax, and has no value")
+    owner, *fields = name.text.split(".")
+    if fields and owner and all(fields):
+        record = _reference(Name(respell(name.identifier, owner), name.span), scope)
+        return invoke(_FIELDS, [record, nodes.Constant((owner, *fields))], name.span)
+    home = scope.home(name.identifier)
+    home.note_neighbours(name.text, scope)
+    return nodes.Read(home.placeholder(name.text), name.span)
+
+
+def _check_permission(name: Name, needs: str, module: Module) -> None:
+    if needs not in module.interpreter.allow:
+        raise EshkolError(
+            "not-allowed",
+            f"a model's source may not use {name.text}: it has no access to {needs}",
+            span=name.span,
+            hint=f"if you trust this model, pass --allow {needs}",
+        )
+
+
+def _begin(form: Group, scope: Scope) -> Node:
+    return sequence([expand(item, scope) for item in form.items[1:]])
+
+
+BEGIN = Special(_begin)
+
+
+def sequence(steps: Sequence[Node]) -> Node:
+    return nodes.Begin(steps) if steps[1:] else steps[0] if steps else nodes.Constant(None)
+
+
+def expand_body(forms: Sequence[Form], outer: Scope, whole: Form) -> Node:
+    """Expand a body, in which definitions and expressions may come in any order."""
+    scope, waiting = Scope(outer), list(reversed(forms))
+    if not forms:
+        raise syntax_error(whole, "this form needs a body")
+    steps: list[Callable[[], Node]] = []
+    while waiting:
+        form, meaning = expand_head(waiting.pop(), scope)
+        if meaning is BEGIN and isinstance(form, Group):
+            waiting += reversed(form.items[1:])
+        else:
+            steps.append(declare(form, meaning, scope))
+    variables = [binding for binding in scope.names.values() if isinstance(binding, Local)]
+    body = sequence([step() for step in steps])
+    return nodes.Block(variables, body) if variables else body
+
+
+def declare(form: Form, meaning: Binding | None, scope: Scope) -> Callable[[], Node]:
+    """Bind what a form of a body or module defines, and return what expands it."""
+    if isinstance(meaning, Definer) and isinstance(form, Group):
+        return meaning.declare(form, scope)
+    return lambda: expand(form, scope)
+
+
+def define_variable(name: Name, scope: Scope) -> Local | Cell:
+    if isinstance(scope, Module):
+        return scope.declare(name.text)
+    variable = scope.names.get(name.identifier)
+    if isinstance(variable, Local):
+        variable.assigned = True
+    else:
+        variable = scope.local(name.identifier)
+    variable.may_be_unset = True
+    return variable
+
+
+def parts(form: Group, usage: str, least: int, most: float | None = None) -> Sequence[Form]:
+    """Return what follows a form's keyword, if there is a right number of it."""
+    if form.tail or not least <= len(form.items) - 1 <= (least if most is None else most):
+        raise malformed(form, usage)
+    return form.items[1:]
+
+
+def malformed(form: Form, usage: str) -> EshkolError:
+    return syntax_error(form, "this form is malformed", f"write {usage}")

@@ -1,0 +1,244 @@
+"""The machine: a trampoline over an explicit, immutable continuation.
+
+A step is `(function, argument, k)`, and calling `function(argument, k)` gives the next step. The
+continuation `k` is a linked list of frames. Python's stack never grows, which gives proper tail
+calls and deep recursion. Frames never change, so a continuation can be resumed any number of
+times, or copied up to a handler's frame.
+
+Python code that calls back into Eshkol, such as a JAX transformation, starts a run of its own.
+That is a barrier: a continuation may escape through it, but not re-enter it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import Any
+
+from eshkol_lang.data import Values
+from eshkol_lang.errors import EshkolError, Span, site
+from eshkol_lang.places import TraceStopped
+from eshkol_lang.syntax.writer import mention
+
+# Frames are plain tuples because one is made for every call that is not in tail position.
+Frame = tuple
+RESUME, PARENT, DEPTH, SPAN, ENV, DATA = range(6)
+Step = tuple[Any, Any, Frame]
+Resume = Callable[[Any, Frame], Step]
+
+MAX_DEPTH = 1_000_000
+_CALLERS_SHOWN = 6
+
+
+class Procedure:
+    __slots__ = ()
+    name: str
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "#<procedure>"
+
+
+def push(k: Frame, resume: Resume, data: Any = None) -> Frame:
+    """Return `k` with a frame on top, so that the next value goes to `resume(value, frame)`."""
+    return resume, k, k[DEPTH] + 1, None, None, data
+
+
+def give(value: Any, k: Frame) -> Step:
+    return k[RESUME], value, k
+
+
+def pass_on(value: Any, frame: Frame) -> Step:
+    """Resume a frame that only marks a place in the continuation."""
+    return give(value, frame[PARENT])
+
+
+def apply(procedure: Any, arguments: Sequence[Any], k: Frame) -> Step:
+    if not isinstance(procedure, Procedure):
+        hint = "write a list as [a b] or '(a b)" if isinstance(procedure, int | float) else None
+        raise EshkolError("not-a-procedure", f"{mention(procedure)} cannot be called", hint=hint)
+    return procedure.enter(arguments, k)
+
+
+def call(procedure: Any, *arguments: Any) -> Any:
+    """Call an Eshkol procedure from Python and return its result."""
+    return run(lambda k: apply(procedure, arguments, k))
+
+
+@dataclass(eq=False)
+class _Barrier:
+    running: bool = True
+
+
+@dataclass
+class _Escape(Exception):
+    """Carries a value across Python code to a continuation of an enclosing run."""
+
+    target: Frame
+    value: Any
+
+
+@dataclass
+class _Unhandled(Exception):
+    error: EshkolError
+
+
+def run(start: Callable[[Frame], Step]) -> Any:
+    """Step from `start(k)` until a value reaches `k`."""
+    barrier = _Barrier()
+    function: Any = lambda _, k: start(k)  # noqa: E731
+    argument: Any = None
+    k: Frame = (lambda value, base: (None, value, base), None, 0, None, None, barrier)
+    try:
+        while True:
+            try:
+                while function is not None:
+                    function, argument, k = function(argument, k)
+                return argument
+            except TraceStopped as stop:
+                stop.span = stop.span or site.span
+                raise
+            except EshkolError as error:
+                function, argument = _signal, error
+            except RecursionError:
+                function, argument = _signal, too_deep()
+            except _Escape as escape:
+                if k[PARENT] is None and function is _leave_run:
+                    raise
+                function, argument = _rethrow, escape
+    except _Unhandled as unhandled:
+        raise unhandled.error from None
+    finally:
+        barrier.running = False
+
+
+def too_deep() -> EshkolError:
+    return EshkolError(
+        "recursion",
+        "this recursion is too deep, and may never end",
+        hint="check its base case, or make the recursive call a tail call",
+    )
+
+
+def frames(k: Frame | None) -> Iterator[Frame]:
+    while k is not None:
+        yield k
+        k = k[PARENT]
+
+
+@dataclass(frozen=True)
+class Wind:
+    """The data of a `dynamic-wind` frame."""
+
+    before: Procedure
+    after: Procedure
+
+
+class Continuation(Procedure):
+    __slots__ = ("k",)
+    name = "continuation"
+
+    def __init__(self, k: Frame) -> None:
+        self.k = k
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        return _throw(arguments[0] if len(arguments) == 1 else Values(tuple(arguments)), self.k, k)
+
+
+def _throw(value: Any, target: Frame, k: Frame) -> Step:
+    """Leave the `dynamic-wind`s of `k`, enter those of `target`, and give it `value`."""
+    leaving: list[Frame] = []
+    entering: list[Frame] = []
+    here, there = k, target
+    while here is not there and (here[DEPTH] or there[DEPTH]):
+        if here[DEPTH] >= there[DEPTH]:
+            leaving += [here] if isinstance(here[DATA], Wind) else []
+            here = here[PARENT]
+        else:
+            entering += [there] if isinstance(there[DATA], Wind) else []
+            there = there[PARENT]
+    afters = [(frame[DATA].after, frame[PARENT]) for frame in leaving]
+    if here is there:
+        befores = [(frame[DATA].before, frame[PARENT]) for frame in reversed(entering)]
+        return _wind((*afters, *befores), (target[RESUME], value, target))
+    if not there[DATA].running:
+        raise EshkolError(
+            "continuation",
+            "this continuation belongs to a transformed function that has already returned",
+            hint="a continuation can leave gradient, jit or vmap, but cannot go back in",
+        )
+    return _wind(afters, (_leave_run, _Escape(target, value), here))
+
+
+def _wind(thunks: Sequence[tuple[Procedure, Frame]], last: Step) -> Step:
+    if not thunks:
+        return last
+    thunk, k = thunks[0]
+    return thunk.enter((), push(k, lambda *_: _wind(thunks[1:], last)))
+
+
+def _leave_run(exception: Exception, base: Frame) -> Step:
+    raise exception
+
+
+def _rethrow(escape: _Escape, k: Frame) -> Step:
+    return _throw(escape.value, escape.target, k)
+
+
+@dataclass(frozen=True)
+class Catch:
+    """The data of a `with-exception-handler` frame."""
+
+    handler: Procedure
+
+
+@dataclass(frozen=True)
+class _Handling:
+    """While a handler runs, the search for the next one goes on from `outside` its frame."""
+
+    outside: Frame
+
+
+class Raised(EshkolError):
+    """A value other than an error object that a program raised."""
+
+    def __init__(self, payload: Any) -> None:
+        super().__init__("raised", f"nothing handles the raised value {mention(payload)}")
+        self.payload = payload
+
+
+def _signal(error: EshkolError, k: Frame) -> Step:
+    return signal(error, k, continuable=False)
+
+
+def signal(error: EshkolError, k: Frame, *, continuable: bool) -> Step:
+    """Call the nearest exception handler in `k`, or else end this run with `error`."""
+    error.span = error.span or site.span
+    frame = k
+    while not isinstance(frame[DATA], Catch | _Barrier):
+        frame = frame[DATA].outside if isinstance(frame[DATA], _Handling) else frame[PARENT]
+    if isinstance(frame[DATA], Catch):
+        resume = pass_on if continuable else lambda _, k: (_signal, error, k)
+        condition = error.payload if isinstance(error, Raised) else error
+        return frame[DATA].handler.enter((condition,), push(k, resume, _Handling(frame[PARENT])))
+    error.callers += _callers(k, error.span)[: max(0, _CALLERS_SHOWN - len(error.callers))]
+    afters = [(f[DATA].after, f[PARENT]) for f in frames(k) if isinstance(f[DATA], Wind)]
+    return _wind(afters, (_leave_run, _Unhandled(error), frame))
+
+
+def _callers(k: Frame, origin: Span | None) -> list[str]:
+    """Describe the calls that wait for a value, innermost first. Tail calls leave no trace."""
+    waiting = k[PARENT] if k[SPAN] is origin else k
+    spans = (frame[SPAN] for frame in frames(waiting) if frame[SPAN])
+    return [
+        f"called from {span}: {_brief(span)}" + (f" ({count:,} times)" if count > 1 else "")
+        for span, count in ((s, sum(1 for _ in run)) for s, run in islice(groupby(spans), 20))
+    ]
+
+
+def _brief(span: Span) -> str:
+    line = span.text.partition("\n")[0]
+    return line if line == span.text and len(line) <= 60 else line[:59] + "…"

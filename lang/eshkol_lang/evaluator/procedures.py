@@ -1,0 +1,271 @@
+"""The kinds of procedure, and how a call's arguments reach their parameters."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import typing
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from types import UnionType
+from typing import Any, TypeVar
+
+from eshkol_lang.data import Keyword, Record, Scalar, Tensor, make_list
+from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing
+from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.machine import DEPTH, MAX_DEPTH, Frame, Procedure, Step
+from eshkol_lang.syntax.writer import mention
+from eshkol_lang.tensors.abstract import ARRAYS, Abstract, is_constant
+from eshkol_lang.tensors.op import Op
+from eshkol_lang.tensors.parameters import NUMBERS
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MISSING = object()
+"""Stands for an optional argument that was not given."""
+
+
+def wrong_count(name: str, least: int, most: float, given: int) -> EshkolError:
+    if most == math.inf:
+        wanted = "at least " + counted(least, "argument")
+    else:
+        wanted = (f"{least} to " if least < most else "") + counted(int(most), "argument")
+    return EshkolError("arity", f"{name} takes {wanted}, got {given}")
+
+
+def split_options(
+    name: str, arguments: Sequence[Any], known: Collection[str], start: int = 0
+) -> tuple[list[Any], dict[str, Any]]:
+    """Separate the positional arguments from the `:option value` pairs found from `start` on."""
+    positional, options = list(arguments[:start]), {}
+    rest = list(reversed(arguments[start:]))
+    while rest:
+        argument = rest.pop()
+        if not isinstance(argument, Keyword) or not (rest or argument.name in known):
+            positional.append(argument)
+        elif argument.name not in known:
+            spelled = [f":{option}" for option in known]
+            hint = did_you_mean(f":{argument.name}", spelled) or f"its options: {listing(spelled)}"
+            raise EshkolError("arity", f"{name} has no option :{argument.name}", hint=hint)
+        elif argument.name in options or not rest:
+            raise EshkolError("arity", f"{name} needs exactly one value for :{argument.name}")
+        else:
+            options[argument.name] = rest.pop()
+    return positional, options
+
+
+@dataclass(eq=False)
+class Lambda:
+    """What the closures of one `lambda` share.
+
+    A frame holds the required arguments, then the optional and keyword ones, then the rest.
+    """
+
+    name: str
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+    keywords: Sequence[str] = ()
+    has_rest: bool = False
+    types: dict[str, Any] = field(default_factory=dict)
+    span: Span | None = None
+    body: Any = None
+    captures: Sequence[Callable[[Any], Any]] = ()
+
+    def __post_init__(self) -> None:
+        is_plain = not (self.optional or self.keywords or self.has_rest)
+        self.plain_count = len(self.required) if is_plain else -1
+
+    def bind(self, arguments: Sequence[Any]) -> list[Any]:
+        least, named = len(self.required), (*self.optional, *self.keywords)
+        most = least + len(self.optional)
+        positional, options = (
+            split_options(self.name, arguments, named, least) if named else (list(arguments), {})
+        )
+        if len(positional) < least or (len(positional) > most and not self.has_rest):
+            raise wrong_count(
+                self.name, least, math.inf if self.has_rest else most, len(positional)
+            )
+        for name, value in zip(self.optional, positional[least:], strict=False):
+            if options.setdefault(name, value) is not value:
+                raise EshkolError("arity", f"{self.name} got its {name} twice")
+        rest = [make_list(positional[most:])] if self.has_rest else []
+        return [*positional[:least], *(options.get(name, MISSING) for name in named), *rest]
+
+
+class Closure(Procedure):
+    __slots__ = ("code", "env")
+
+    def __init__(self, code: Lambda, env: Any) -> None:
+        self.code = code
+        self.env = env
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.code.name
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        code = self.code
+        if k[DEPTH] > MAX_DEPTH:
+            raise machine.too_deep()
+        if len(arguments) != code.plain_count:
+            arguments = code.bind(arguments)
+        return code.body, [self.env, *arguments], k
+
+
+class Primitive(Procedure):
+    """A Python function as a procedure. It returns a value, and never sees the continuation.
+
+    Its annotations are checked, and its keyword-only parameters are its options.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], skip: int = 0) -> None:
+        self.name = name
+        self.doc = inspect.getdoc(function) or ""
+        self.parameters = list(inspect.signature(function).parameters.values())[skip:]
+        positional = [p for p in self.parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        has_rest = any(p.kind is p.VAR_POSITIONAL for p in self.parameters)
+        self.least = sum(p.default is p.empty for p in positional)
+        self.most = math.inf if has_rest else len(positional)
+        self.function = _checked(name, function, self.parameters, self.least, self.most, skip)
+
+    def accepts(self, count: int) -> bool:
+        return self.least <= count <= self.most or any(
+            parameter.kind is parameter.KEYWORD_ONLY for parameter in self.parameters
+        )
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        if not self.accepts(len(arguments)):
+            raise wrong_count(self.name, self.least, self.most, len(arguments))
+        return machine.give(self.function(*arguments), k)
+
+
+class Control(Procedure):
+    """A Python function that takes the continuation first, and returns the machine's next step."""
+
+    def __init__(self, name: str, function: Callable[..., Step]) -> None:
+        self.name = name
+        self.primitive = Primitive(name, function, skip=1)
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        primitive = self.primitive
+        if not primitive.accepts(len(arguments)):
+            raise wrong_count(self.name, primitive.least, primitive.most, len(arguments))
+        return primitive.function(k, *arguments)
+
+
+_NOUNS = {"int": "an exact integer", "str": "a string", "Nil": "a list", "Char": "a character"}
+
+
+def _checked(
+    name: str,
+    function: Callable[..., Any],
+    parameters: Sequence[inspect.Parameter],
+    least: int,
+    most: float,
+    skip: int,
+) -> Callable[..., Any]:
+    hints = typing.get_type_hints(function)
+    kinds = {p.name: hints[p.name] for p in parameters if hints.get(p.name, Any) is not Any}
+    options = {p.name.replace("_", "-"): p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    order = [kinds.get(p.name) for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    if not kinds and not options:
+        return function
+
+    def check(value: Any, kind: Any) -> None:
+        if kind and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
+            noun = (typing.get_args(kind)[-1] if isinstance(kind, UnionType) else kind).__name__
+            wanted = _NOUNS.get(noun, f"a {noun.lower()}")
+            raise EshkolError("wrong-type", f"{name} needs {wanted}, got {mention(value)}")
+
+    def checked(*arguments: Any) -> Any:
+        given: dict[str, Any] = {}
+        positional: Sequence[Any] = arguments
+        if options:
+            positional, given = split_options(name, arguments, options, skip + least)
+            if not least <= len(positional) - skip <= most:
+                raise wrong_count(name, least, most, len(positional) - skip)
+        for position, value in enumerate(positional[skip:]):
+            check(value, order[min(position, len(order) - 1)])
+        for option, value in given.items():
+            check(value, kinds.get(options[option]))
+        return function(*positional, **{options[option]: v for option, v in given.items()})
+
+    return checked
+
+
+class OpProcedure(Primitive):
+    """An op as Eshkol calls it: on boxed tensors, and on records of weights."""
+
+    def __init__(self, op: Op) -> None:
+        self.op, self.name, self.doc = op, op.name, op.doc
+        self.function = self._call
+        self.positions = [p.name for p in op.parameters.values() if p.by_position]
+        self.options = {p.keyword: p.name for p in op.parameters.values() if p.by_keyword}
+
+    def accepts(self, count: int) -> bool:
+        return True
+
+    def _call(self, *arguments: Any) -> Any:
+        positional, options = split_options(self.name, arguments, self.options)
+        given = {self.options[option]: value for option, value in options.items()}
+        positions = self.positions
+        if self.op.fields and len(positional) > 1 and isinstance(positional[1], Record):
+            given = self._merge(given, self._spread(positional.pop(1)))
+            positions = [name for name in positions if name not in self.op.fields.values()]
+        if len(positional) > len(positions):
+            raise wrong_count(self.name, len(positions), len(positions), len(positional))
+        result = self.op(**self._merge(given, dict(zip(positions, positional, strict=False))))
+        return as_number(result) if all(map(is_number, positional)) else boxed(result)
+
+    def _spread(self, record: Record) -> dict[str, Any]:
+        if unused := record.fields.keys() - self.op.fields.keys():
+            raise EshkolError(
+                "wrong-type",
+                f"{self.name} has no use for {listing(sorted(unused))} in {mention(record)}",
+                hint=f"it reads {listing(self.op.fields)}; or pass the tensors one by one",
+            )
+        return {self.op.fields[name]: value for name, value in record.fields.items()}
+
+    def _merge(self, given: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+        if twice := given.keys() & more.keys():
+            raise EshkolError("arity", f"{self.name} got its {listing(sorted(twice))} twice")
+        return given | more
+
+
+def is_number(value: Any) -> bool:
+    return not isinstance(value, bool) and isinstance(value, NUMBERS)
+
+
+def boxed(result: Any) -> Any:
+    """Return an op's result as an Eshkol value."""
+    if isinstance(result, list):
+        return make_list([Tensor(array) for array in result])
+    return Tensor(result) if isinstance(result, ARRAYS) else result
+
+
+def as_number(array: Any) -> Any:
+    """Return an array of rank 0 as a Scheme number, which stays traced if the array is."""
+    if not isinstance(array, ARRAYS) or array.ndim:
+        return boxed(array)
+    if isinstance(array, Abstract) and array.content is not None:
+        return array.content.item()
+    if is_constant(array):
+        return array.item()  # type: ignore[union-attr]
+    return Tensor(array) if array.dtype == bool else Scalar(array)
+
+
+class Library(dict[str, Any]):
+    """Values written in Python, by their Eshkol names."""
+
+    def define(self, *names: str) -> Callable[[Function], Function]:
+        return self._adder(Primitive, names)
+
+    def control(self, *names: str) -> Callable[[Function], Function]:
+        return self._adder(Control, names)
+
+    def _adder(self, kind: Callable[..., Any], names: Sequence[str]) -> Any:
+        def add(function: Function) -> Function:
+            self.update({name: kind(name, function) for name in names})
+            return function
+
+        return add

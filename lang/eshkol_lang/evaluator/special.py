@@ -1,0 +1,205 @@
+"""The special forms that bind, branch, assign and quote."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from eshkol_lang.data import NIL, BracketPair, List, Pair, Symbol, Vector, make_list
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator import nodes
+from eshkol_lang.evaluator.expander import (
+    BEGIN,
+    define_variable,
+    definer,
+    expand,
+    expand_body,
+    invoke,
+    malformed,
+    parts,
+)
+from eshkol_lang.evaluator.lambdas import Binder, binder, check_distinct, expand_function
+from eshkol_lang.evaluator.nodes import Node
+from eshkol_lang.evaluator.procedures import Primitive
+from eshkol_lang.evaluator.scope import Cell, Local, Scope, Special
+from eshkol_lang.syntax.forms import (
+    Form,
+    Group,
+    Name,
+    is_name,
+    starts_with,
+    syntax_error,
+    to_datum,
+)
+from eshkol_lang.syntax.writer import mention
+
+
+def _quote(form: Group, scope: Scope) -> Node:
+    return nodes.Constant(to_datum(*parts(form, "(quote datum)", 1)))
+
+
+def _if(form: Group, scope: Scope) -> Node:
+    test, then, *otherwise = (expand(p, scope) for p in parts(form, "(if test then else)", 2, 3))
+    return nodes.If(test, then, otherwise[0] if otherwise else nodes.Constant(None), form.span)
+
+
+def _lambda(form: Group, scope: Scope) -> Node:
+    signature, *body = parts(form, "(lambda (parameter …) body …)", 2, math.inf)
+    return expand_function("lambda", signature, body, scope, form)
+
+
+def _named(name: Name, value: Form, scope: Scope) -> Node:
+    node = expand(value, scope)
+    if isinstance(node, nodes.Function) and node.code.name == "lambda":
+        node.code.name = name.text
+    return node
+
+
+def _define(form: Group, scope: Scope) -> Callable[[], Node]:
+    usage = "(define name value) or (define (name parameter …) body …)"
+    target, *rest = parts(form, usage, 2, math.inf)
+    if isinstance(target, Group) and target.items and isinstance(name := target.items[0], Name):
+        variable = define_variable(name, scope)
+        signature = Group(target.items[1:], target.span, tail=target.tail)
+        return lambda: nodes.Write(
+            variable, expand_function(name.text, signature, rest, scope, form), form.span, True
+        )
+    values = rest[2:] if is_name(rest[0], ":") else rest
+    if not isinstance(target, Name) or len(values) != 1:
+        raise malformed(form, usage)
+    variable = define_variable(target, scope)
+    return lambda: nodes.Write(variable, _named(target, values[0], scope), form.span, True)
+
+
+def _set(form: Group, scope: Scope) -> Node:
+    name, value = parts(form, "(set! name value)", 2)
+    if not isinstance(name, Name):
+        raise malformed(form, "(set! name value)")
+    variable = scope.lookup(name.identifier)
+    if variable is None and "." in name.text:
+        raise syntax_error(name, "a record cannot be changed", "make a new one with record-with")
+    variable = variable or scope.home(name.identifier).placeholder(name.text)
+    if isinstance(variable, Local):
+        variable.assigned = True
+    elif not isinstance(variable, Cell) or variable.fixed:
+        raise syntax_error(name, f"{name.text} is built in", "to replace it, use define")
+    return nodes.Write(variable, expand(value, scope), form.span)
+
+
+def _bindings(form: Form) -> list[tuple[Name, Form]]:
+    if not isinstance(form, Group) or form.tail:
+        raise syntax_error(form, "expected a list of bindings, as in ([name value] …)")
+    binders: list[Binder] = [binder(item) for item in form.items]
+    for item, each in zip(form.items, binders, strict=True):
+        if each.value is None:
+            raise syntax_error(item, "a binding needs a value", "write [name value]")
+    return [(each.name, each.value) for each in binders if each.value]
+
+
+def _let(form: Group, outer: Scope) -> Node:
+    first, *body = parts(form, "(let ([name value] …) body …)", 2, math.inf)
+    if isinstance(first, Name):
+        return _named_let(first, _bindings(body[0]), body[1:], outer, form)
+    bindings, scope = _bindings(first), Scope(outer)
+    check_distinct([name for name, _ in bindings])
+    bound = [(scope.local(name.identifier), _named(name, value, outer)) for name, value in bindings]
+    return nodes.Let(bound, expand_body(body, scope, form))
+
+
+def _named_let(
+    name: Name,
+    bindings: Sequence[tuple[Name, Form]],
+    body: Sequence[Form],
+    outer: Scope,
+    form: Group,
+) -> Node:
+    scope = Scope(outer)
+    variable = scope.local(name.identifier)
+    signature = Group(tuple(parameter for parameter, _ in bindings))
+    function = expand_function(name.text, signature, body, scope, form)
+    made = nodes.Begin([nodes.Write(variable, function, defines=True), nodes.Read(variable)])
+    starts = [expand(value, outer) for _, value in bindings]
+    return nodes.Apply(nodes.Block([variable], made), starts, form.span)
+
+
+def _let_star(form: Group, outer: Scope) -> Node:
+    first, *body = parts(form, "(let* ([name value] …) body …)", 2, math.inf)
+    scope, bound = Scope(outer), []
+    for name, value in _bindings(first):
+        node = _named(name, value, scope)
+        bound.append((scope.local(name.identifier), node))
+    return nodes.Let(bound, expand_body(body, scope, form))
+
+
+def _letrec(form: Group, outer: Scope) -> Node:
+    first, *body = parts(form, "(letrec ([name value] …) body …)", 2, math.inf)
+    bindings, scope = _bindings(first), Scope(outer)
+    check_distinct([name for name, _ in bindings])
+    variables = [define_variable(name, scope) for name, _ in bindings]
+    steps = [
+        nodes.Write(variable, _named(name, value, scope), defines=True)
+        for variable, (name, value) in zip(variables, bindings, strict=True)
+    ]
+    locals_ = [variable for variable in variables if isinstance(variable, Local)]
+    return nodes.Block(locals_, nodes.Begin([*steps, expand_body(body, scope, form)]))
+
+
+def _quasiquote(form: Group, scope: Scope) -> Node:
+    return _template(*parts(form, "`datum", 1), scope=scope, depth=1)
+
+
+_NESTING = {"quasiquote": 1, "unquote": -1, "unquote-splicing": -1}
+
+
+def _template(form: Form, *, scope: Scope, depth: int) -> Node:
+    if not isinstance(form, Group):
+        return nodes.Constant(to_datum(form))
+    items, tail = form.items, form.tail
+    if len(items) == 2 and isinstance(items[0], Name) and items[0].text in _NESTING:
+        depth += _NESTING[items[0].text]
+        if depth == 0:
+            return expand(items[1], scope)
+    elif len(items) > 2 and is_name(items[-2], "unquote"):  # `(a . ,b)
+        items, tail = items[:-2], Group(items[-2:], form.span)
+    spliced = [depth == 1 and starts_with(item, "unquote-splicing") for item in items]
+
+    def build(end: Any, *values: Any) -> Any:
+        elements = []
+        for value, splice in zip(values, spliced, strict=True):
+            if splice and not isinstance(value, List):
+                raise EshkolError("wrong-type", f",@ needs a list, got {mention(value)}")
+            elements += list(value) if splice else [value]
+        if form.opener == "#(":
+            return Vector(elements)
+        made = make_list(elements, end)
+        is_bracketed = form.opener == "[" and isinstance(made, Pair)
+        return BracketPair(made.car, made.cdr) if is_bracketed else made
+
+    end = _template(tail, scope=scope, depth=depth) if tail else nodes.Constant(NIL)
+    values = [_template(item, scope=scope, depth=depth) for item in items]
+    return invoke(Primitive("quasiquote", build), [end, *values], form.span)
+
+
+def defined_name(form: Form) -> Symbol | None:
+    """Return the name that `form` defines, if it looks like a definition."""
+    if not starts_with(form, "define") or len(form.items) < 2:
+        return None
+    target = form.items[1]
+    name = target.items[0] if isinstance(target, Group) and target.items else target
+    return Symbol(name.text) if isinstance(name, Name) else None
+
+
+FORMS = {
+    "begin": BEGIN,
+    "define": definer(_define),
+    "if": Special(_if),
+    "lambda": Special(_lambda),
+    "let": Special(_let),
+    "let*": Special(_let_star),
+    "letrec": Special(_letrec),
+    "letrec*": Special(_letrec),
+    "quasiquote": Special(_quasiquote),
+    "quote": Special(_quote),
+    "set!": Special(_set),
+}

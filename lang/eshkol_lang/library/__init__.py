@@ -1,0 +1,1 @@
+"""The built-in procedures that are not tensor ops."""

@@ -1,0 +1,87 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from eshkol_lang.tensors import dtypes, rules
+from eshkol_lang.tensors.op import op
+from eshkol_lang.tensors.parameters import Array
+
+
+@op("relu", domain="numbers")
+def relu(x: Array, /) -> Array:
+    """`x` where it is positive, and 0 elsewhere. Its slope at 0 is 0."""
+    return jnp.where(x <= 0, 0, x)
+
+
+@op("leaky-relu")
+def leaky_relu(x: Array, /, alpha: float = 0.01) -> Array:
+    """Scale the negative entries of `x` by `alpha`."""
+    return jnp.where(x > 0, x, alpha * x)
+
+
+@op("elu")
+def elu(x: Array, /, alpha: float = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return jax.nn.elu(x, alpha)
+
+
+@op("gelu")
+def gelu(x: Array, /, *, approximate: bool = False) -> Array:
+    """`x` times the normal distribution's CDF at `x`; if `approximate`, the form with `tanh`."""
+    if approximate:
+        return jax.nn.gelu(x, approximate=True)
+    return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+
+
+@op("sigmoid")
+def sigmoid(x: Array, /) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return jax.nn.sigmoid(x)
+
+
+@op("silu")
+def silu(x: Array, /) -> Array:
+    """`x` times its sigmoid, also called swish."""
+    return jax.nn.silu(x)
+
+
+@op("softplus")
+def softplus(x: Array, /) -> Array:
+    """`log(1 + exp(x))`, without overflow."""
+    return jax.nn.softplus(x)
+
+
+@op("mish")
+def mish(x: Array, /) -> Array:
+    """`x * tanh(softplus(x))`."""
+    return jax.nn.mish(x)
+
+
+@op("hard-sigmoid")
+def hard_sigmoid(x: Array, /, *, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
+    """`alpha * x + beta`, clipped to between 0 and 1."""
+    return jnp.clip(alpha * x + beta, 0, 1)
+
+
+@op("hard-swish")
+def hard_swish(x: Array, /) -> Array:
+    """`x` times its `hard-sigmoid`."""
+    return jax.nn.hard_swish(x)
+
+
+@op("softmax", rule=rules.along_axis)
+def softmax(x: Array, axis: int = -1, /) -> Array:
+    """Exponentials that sum to 1 along `axis`. A row that is all `-inf.0` gives NaN."""
+    return jax.nn.softmax(x.astype(dtypes.accumulator(x.dtype)), axis).astype(x.dtype)
+
+
+@op("log-softmax", rule=rules.along_axis)
+def log_softmax(x: Array, axis: int = -1, /) -> Array:
+    """The logarithm of `softmax`, without underflow."""
+    return jax.nn.log_softmax(x.astype(dtypes.accumulator(x.dtype)), axis).astype(x.dtype)

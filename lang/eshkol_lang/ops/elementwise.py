@@ -1,0 +1,163 @@
+"""Arithmetic, comparison and logic, element by element. Operands broadcast from the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from eshkol_lang.tensors import dtypes, failures, rules
+from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
+from eshkol_lang.tensors.op import Domain, Op, Rule, op
+from eshkol_lang.tensors.parameters import Array, Mask, Operand
+
+
+def _unary(
+    name: str,
+    compute: Callable[[Array], Array],
+    doc: str,
+    domain: Domain = "floats",
+    rule: Rule = rules.elementwise,
+) -> Op:
+    def function(x: Array, /) -> Array:
+        return compute(x)
+
+    function.__doc__ = doc
+    return op(name, rule=rule, domain=domain)(function)
+
+
+def _binary(
+    name: str,
+    compute: Callable[[Array, Array], Array],
+    doc: str,
+    domain: Domain = "numbers",
+    rule: Rule = rules.elementwise,
+) -> Op:
+    def function(a: Array, b: Array, /) -> Array:
+        return compute(a, b)
+
+    function.__doc__ = doc
+    return op(name, rule=rule, domain=domain)(function)
+
+
+def _comparison(name: str, compute: Callable[[Array, Array], Array], relation: str) -> Op:
+    domain: Domain = "anything" if name == "=" else "numbers"
+    return _binary(name, compute, f"Whether `a` is {relation} `b`.", domain, rules.predicate)
+
+
+def _dividing(compute: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    def checked(a: Array, b: Array) -> Array:
+        if dtypes.is_integer(b.dtype):
+            failures.require(b != 0, b, "division-by-zero", "an integer tensor is divided by 0")
+        return compute(*jnp.broadcast_arrays(a, b))
+
+    return checked
+
+
+add = _binary("+", jnp.add, "The sum.")
+subtract = _binary("-", jnp.subtract, "The difference.")
+multiply = _binary("*", jnp.multiply, "The product.")
+divide = _binary("/", jnp.divide, "The ratio. For a ratio in integers, see `quotient`.", "floats")
+quotient = _binary("quotient", _dividing(lax.div), "`a / b` rounded towards zero.", "integers")
+floor_quotient = _binary(
+    "floor-quotient", _dividing(jnp.floor_divide), "`a / b` rounded down.", "integers"
+)
+remainder = _binary("remainder", _dividing(lax.rem), "The remainder, with the sign of `a`.")
+modulo = _binary("modulo", _dividing(jnp.mod), "The remainder, with the sign of `b`.")
+maximum = _binary("max", jnp.maximum, "The greater. At a tie each gets half the gradient.")
+minimum = _binary("min", jnp.minimum, "The lesser. At a tie each gets half the gradient.")
+
+equal = _comparison("=", jnp.equal, "equal to")
+less = _comparison("<", jnp.less, "less than")
+greater = _comparison(">", jnp.greater, "greater than")
+less_equal = _comparison("<=", jnp.less_equal, "at most")
+greater_equal = _comparison(">=", jnp.greater_equal, "at least")
+is_nan = _unary("nan?", jnp.isnan, "Whether `x` is not a number.", rule=rules.predicate)
+is_infinite = _unary("infinite?", jnp.isinf, "Whether `x` is infinite.", rule=rules.predicate)
+
+logical_and = _binary("logical-and", jnp.logical_and, "Whether both hold.", "booleans")
+logical_or = _binary("logical-or", jnp.logical_or, "Whether either holds.", "booleans")
+logical_xor = _binary("logical-xor", jnp.logical_xor, "Whether just one holds.", "booleans")
+logical_not = _unary("logical-not", jnp.logical_not, "Whether `x` does not hold.", "booleans")
+
+negate = _unary("negate", jnp.negative, "`x` with the other sign.", "numbers")
+sign = _unary("sign", jnp.sign, "-1, 0 or 1.", "numbers")
+floor = _unary("floor", jnp.floor, "`x` rounded down.", "numbers")
+ceiling = _unary("ceiling", jnp.ceil, "`x` rounded up.", "numbers")
+round_ = _unary("round", jnp.round, "The nearest integer; a tie goes to the even one.", "numbers")
+square = _unary("square", jnp.square, "`x` times itself.", "numbers")
+sqrt = _unary("sqrt", jnp.sqrt, "The square root. Its slope at 0 is infinite; see `norm`.")
+exp = _unary("exp", jnp.exp, "The exponential.")
+log = _unary("log", jnp.log, "The natural logarithm.")
+erf = _unary("erf", lax.erf, "The error function.")
+sin = _unary("sin", jnp.sin, "The sine.")
+cos = _unary("cos", jnp.cos, "The cosine.")
+tan = _unary("tan", jnp.tan, "The tangent.")
+asin = _unary("asin", jnp.arcsin, "The inverse sine.")
+acos = _unary("acos", jnp.arccos, "The inverse cosine.")
+atan = _unary("atan", jnp.arctan, "The inverse tangent.")
+sinh = _unary("sinh", jnp.sinh, "The hyperbolic sine.")
+cosh = _unary("cosh", jnp.cosh, "The hyperbolic cosine.")
+tanh = _unary("tanh", jnp.tanh, "The hyperbolic tangent.")
+asinh = _unary("asinh", jnp.arcsinh, "The inverse hyperbolic sine.")
+acosh = _unary("acosh", jnp.arccosh, "The inverse hyperbolic cosine.")
+atanh = _unary("atanh", jnp.arctanh, "The inverse hyperbolic tangent.")
+stop_gradient = _unary(
+    "stop-gradient", lambda x: jnp.asarray(lax.stop_gradient(x)), "`x` as a constant.", "anything"
+)
+
+
+@jax.custom_jvp
+def _absolute(x: Array) -> Array:
+    return jnp.abs(x)
+
+
+_absolute.defjvps(lambda tangent, _, x: tangent * jnp.sign(x))
+
+
+@op("abs", domain="numbers")
+def absolute(x: Array, /) -> Array:
+    """The magnitude. Its slope at 0 is 0."""
+    return _absolute(x) if dtypes.is_float(x.dtype) else jnp.abs(x)
+
+
+@op("expt", domain="numbers")
+def power(base: Array, exponent: Array, /) -> Array:
+    """`base` to the power `exponent`."""
+    if dtypes.is_integer(base.dtype):
+        message = "an integer tensor is raised to the negative power {}"
+        failures.require(exponent >= 0, exponent, "out-of-range", message)
+    return jnp.power(base, exponent)
+
+
+@op("where", domain="anything")
+def where(test: Mask, then: Array, otherwise: Array, /) -> Array:
+    """`then` where `test` holds, and `otherwise` elsewhere. Both are differentiated everywhere."""
+    return jnp.where(test, then, otherwise)
+
+
+@op("clip", domain="numbers")
+def clip(x: Array, low: Array | None = None, high: Array | None = None, /) -> Array:
+    """`x` raised to `low` and then lowered to `high`. `#f` leaves a side open.
+
+    The gradient passes at the bounds themselves.
+    """
+    x = x if low is None else jnp.where(x < low, low, x)
+    return x if high is None else jnp.where(x > high, high, x)
+
+
+def _ensured(x: Abstract, valid: Abstract, message: str) -> TensorType:
+    rules.stretches_to(valid, x.shape, "test")
+    return type_of(x)
+
+
+@op("ensure", rule=_ensured)
+def ensure(x: Operand, valid: Mask, message: str, /) -> Array:
+    """`x`, after a check that all of `valid` holds, which compiled code makes too.
+
+    The first invalid element of `x`, as an integer, takes the place of `{}` in the message.
+    """
+    failures.require(jnp.broadcast_to(valid, x.shape), x, "invalid-value", message)
+    return x

@@ -1,0 +1,1 @@
+"""Source text and the forms read from it."""

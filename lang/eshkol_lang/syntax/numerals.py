@@ -1,0 +1,74 @@
+"""How numbers are spelled, in both directions."""
+
+from __future__ import annotations
+
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+
+Real = int | Fraction | float
+
+_SPECIAL = {"+inf.0": math.inf, "-inf.0": -math.inf, "+nan.0": math.nan, "-nan.0": math.nan}
+_RADIXES = {"b": 2, "o": 8, "d": 10, "x": 16}
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+_DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
+_COMPLEX = re.compile(r"(.*?)(?<![0-9.]e)([+-](?:[^+-]|(?<=[0-9.]e)[+-])*)i")
+
+
+def parse_number(text: str, radix: int = 10) -> Real | complex | None:
+    """Return the number that `text` spells, or None."""
+    text, exactness = text.lower(), None
+    while text[:1] == "#" and text[1:2] in (*_RADIXES, "e", "i"):
+        radix = _RADIXES.get(text[1], radix)
+        exactness = text[1] if text[1] in "ei" else exactness
+        text = text[2:]
+    real = _parse_real(text, radix, exactness)
+    if real is None and radix == 10 and (parts := _COMPLEX.fullmatch(text)):
+        left = _parse_real(parts[1] or "0", radix, "i")
+        right = _parse_real(parts[2] if parts[2][1:] else parts[2] + "1", radix, "i")
+        return None if left is None or right is None else complex(left, right)
+    return real
+
+
+def _parse_real(text: str, radix: int, exactness: str | None) -> Real | None:
+    if text in _SPECIAL:
+        return _SPECIAL[text]
+    digits = f"[{_DIGITS[:radix]}]+"
+    if ratio := re.fullmatch(f"([+-]?{digits})(?:/({digits}))?", text):
+        # Decimal has no limit on the number of digits, as int has.
+        top, bottom = (
+            int(Decimal(part)) if radix == 10 else int(part, radix) for part in ratio.groups("1")
+        )
+        if bottom == 0:
+            return None
+        return top / bottom if exactness == "i" else simplest(Fraction(top, bottom))
+    if radix == 10 and _DECIMAL.fullmatch(text):
+        return simplest(Fraction(text)) if exactness == "e" else float(text)
+    return None
+
+
+def simplest(number: Fraction) -> int | Fraction:
+    return number.numerator if number.denominator == 1 else number
+
+
+def spell_number(number: Real | complex, *, readable: bool = False) -> str:
+    """Return `number` as `display` shows it. A `readable` float never looks like an integer."""
+    if isinstance(number, complex):
+        imaginary = spell_number(number.imag)
+        return f"{spell_number(number.real)}{'' if imaginary[0] in '+-' else '+'}{imaginary}i"
+    if isinstance(number, Fraction):
+        return f"{spell_number(number.numerator)}/{spell_number(number.denominator)}"
+    if isinstance(number, int):
+        return str(Decimal(number))
+    if not math.isfinite(number):
+        return "+nan.0" if math.isnan(number) else "+inf.0" if number > 0 else "-inf.0"
+    if readable or (number == 0 and math.copysign(1, number) < 0):
+        return re.sub(r"e\+?(-?)0*", r"e\1", repr(number))
+    return _shorter_form(number)
+
+
+def _shorter_form(number: float) -> str:
+    digits = Decimal(repr(number)).normalize()
+    mantissa, exponent = format(digits, "e").split("e")
+    return min(format(digits, "f"), f"{mantissa}e{int(exponent):+03d}", key=len)

@@ -1,0 +1,229 @@
+"""The reader: text to forms."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from eshkol_lang.data import Char, Keyword, Symbol
+from eshkol_lang.errors import EshkolError, Source, Span
+from eshkol_lang.syntax.forms import CLOSERS, Atom, Form, Group, Name, is_name
+from eshkol_lang.syntax.numerals import parse_number
+
+MAX_NESTING = 120
+CHARACTER_NAMES = {
+    "alarm": "\a",
+    "backspace": "\b",
+    "delete": "\x7f",
+    "escape": "\x1b",
+    "newline": "\n",
+    "null": "\0",
+    "return": "\r",
+    "space": " ",
+    "tab": "\t",
+}
+ESCAPES = {"a": "\a", "b": "\b", "n": "\n", "r": "\r", "t": "\t"}
+QUOTES = {"'": "quote", "`": "quasiquote", ",": "unquote", ",@": "unquote-splicing"}
+WORD = r"""[^\s()\[\]{}";|`,'][^\s()\[\]{}";|`,]*"""
+
+_BOOLEANS = {"#t": True, "#true": True, "#f": False, "#false": False}
+_TOKEN = re.compile(
+    rf"""(?P<blank> \s+ | ;[^\n]* | \A\#![/ ][^\n]* )
+       | (?P<comment> \#\| )
+       | (?P<open> [(\[{{] | \#\( )
+       | (?P<close> [)\]}}] )
+       | (?P<prefix> ' | ` | ,@ | , | \#; )
+       | (?P<string> "(?:[^"\\]|\\.)*" )
+       | (?P<barred> :?\|(?:[^|\\]|\\.)*\| )
+       | (?P<character> \#\\.[^\s()\[\]{{}}";]* )
+       | (?P<word> {WORD} )""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]+);|[ \t]*\n[ \t]*|(.))", re.DOTALL)
+_COMMENT_MARK = re.compile(r"#\||\|#")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+class IncompleteInput(EshkolError):
+    """The text ends inside a form."""
+
+
+@dataclass
+class _Open:
+    """A bracket or a quote mark that waits for its contents."""
+
+    mark: str
+    span: Span
+    items: list[Form] = field(default_factory=list)
+
+
+def decode(name: str, content: bytes) -> Source:
+    """Return the source in a file's bytes, whatever its byte-order mark and line endings."""
+    try:
+        text = content.decode("utf-16" if content.startswith(_BYTE_ORDER_MARKS) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise EshkolError(
+            "encoding", f"line {line} of {name} is not UTF-8", hint="save the file as UTF-8"
+        ) from None
+    return Source(name, re.sub(r"\r\n?", "\n", text))
+
+
+def read(source: Source) -> list[Form]:
+    """Return every form in `source`."""
+    return list(read_from(source, 0))
+
+
+def read_from(source: Source, position: int) -> Iterator[Form]:
+    """Yield the forms that follow `position`, reading no further than each one's end."""
+    pending: list[_Open] = []
+    for kind, span in _tokens(source, position):
+        if kind in ("open", "prefix"):
+            if len(pending) == MAX_NESTING:
+                raise _error(span, f"forms nest more than {MAX_NESTING} deep here")
+            pending.append(_Open(span.text, span))
+            continue
+        form = _close(pending, span) if kind == "close" else _ATOMS[kind](span)
+        while pending and pending[-1].mark in QUOTES:
+            quote = pending.pop()
+            whole = Span(source, quote.span.start, span.end)
+            form = Group((Name(Symbol(QUOTES[quote.mark]), quote.span), form), whole)
+        if not pending:
+            yield form
+        elif pending[-1].mark == "#;":
+            pending.pop()
+        else:
+            pending[-1].items.append(form)
+    if pending:
+        raise _unclosed(pending)
+
+
+def _tokens(source: Source, position: int) -> Iterator[tuple[str, Span]]:
+    while position < len(source.text):
+        token = _TOKEN.match(source.text, position)
+        if token is None:
+            span = Span(source, position, position + 1)
+            raise IncompleteInput("syntax", f"this {span.text} is never closed", span=span)
+        span, position = Span(source, *token.span()), token.end()
+        if token.lastgroup == "comment":
+            position = _comment_end(span)
+        elif token.lastgroup != "blank":
+            yield str(token.lastgroup), span
+
+
+def _comment_end(opener: Span) -> int:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(opener.source.text, opener.start):
+        depth += 1 if mark[0] == "#|" else -1
+        if depth == 0:
+            return mark.end()
+    raise IncompleteInput("syntax", "this comment is never closed", span=opener, hint="add |#")
+
+
+def _close(pending: list[_Open], closer: Span) -> Form:
+    if not pending:
+        raise _error(closer, f"this {closer.text} closes nothing", "remove it")
+    opened = pending.pop()
+    if opened.mark not in CLOSERS:
+        raise _error(opened.span, f"nothing follows this {opened.mark}")
+    if CLOSERS[opened.mark] != closer.text:
+        message = f"this {opened.mark} is closed by the {closer.text} at {closer}"
+        raise _error(opened.span, message, f"close it with {CLOSERS[opened.mark]}")
+    items, tail = opened.items, None
+    dots = [item for item in items if is_name(item, ".") and item.span and item.span.text == "."]
+    if dots:
+        if len(items) < 3 or dots[0] is not items[-2] or dots[1:] or opened.mark == "#(":
+            raise _error(dots[0].span, "a dot belongs before the last element of a list")
+        items, tail = items[:-2], items[-1]
+        if isinstance(tail, Group) and tail.opener == "(":
+            items, tail = [*items, *tail.items], tail.tail
+    return Group(
+        tuple(items), Span(closer.source, opened.span.start, closer.end), opened.mark, tail
+    )
+
+
+def _unclosed(pending: list[_Open]) -> IncompleteInput:
+    opened = pending[-1]
+    if opened.mark not in CLOSERS:
+        return IncompleteInput("syntax", f"nothing follows this {opened.mark}", span=opened.span)
+    span = _first_to_overrun(opened.span, opened.items)
+    message = f"this {span.text} is never closed"
+    return IncompleteInput("syntax", message, span=span, hint=f"add a {CLOSERS[span.text]}")
+
+
+def _first_to_overrun(opener: Span, items: list[Form]) -> Span:
+    """Return the bracket that lacks its closer, going by indentation.
+
+    The form that lost its closer took its parent's, so it holds a line that starts no further
+    right than it does itself.
+    """
+    while items and isinstance(last := items[-1], Group) and last.span:
+        spans = [item.span for item in last.items if item.span]
+        if not last.span.text.startswith(last.opener) or not any(
+            span.line > last.span.line and span.column <= last.span.column for span in spans
+        ):
+            break
+        opener = Span(opener.source, last.span.start, last.span.start + len(last.opener))
+        items = list(last.items)
+    return opener
+
+
+def _unescape(span: Span, text: str) -> str:
+    def replace(escape: re.Match[str]) -> str:
+        if escape[1]:
+            return _code_point(span, escape[1])
+        letter = escape[2] or ""
+        if letter and letter not in ESCAPES and letter not in '\\"|':
+            raise _error(span, f"unknown escape \\{letter}", "write \\\\ for a backslash")
+        return ESCAPES.get(letter, letter)
+
+    return _ESCAPE.sub(replace, text)
+
+
+def _code_point(span: Span, digits: str) -> str:
+    code = int(digits, 16)
+    if code > sys.maxunicode or 0xD800 <= code <= 0xDFFF:
+        raise _error(span, f"there is no character with the code {digits}")
+    return chr(code)
+
+
+def _string(span: Span) -> Form:
+    return Atom(_unescape(span, span.text[1:-1]), span)
+
+
+def _barred(span: Span) -> Form:
+    if span.text.startswith(":"):
+        return Atom(Keyword(_unescape(span, span.text[2:-1])), span)
+    return Name(Symbol(_unescape(span, span.text[1:-1])), span)
+
+
+def _character(span: Span) -> Form:
+    name = span.text[2:]
+    if re.fullmatch("x[0-9a-fA-F]+", name):
+        return Atom(Char(_code_point(span, name[1:])), span)
+    if len(name) > 1 and name not in CHARACTER_NAMES:
+        raise _error(span, f"there is no character named {name}")
+    return Atom(Char(CHARACTER_NAMES.get(name, name)), span)
+
+
+def _word(span: Span) -> Form:
+    text = span.text
+    if text in _BOOLEANS:
+        return Atom(_BOOLEANS[text], span)
+    if text[0] in "0123456789+-.#" and (number := parse_number(text)) is not None:
+        return Atom(number, span)
+    if keyword := re.fullmatch("#?:(.+)", text):
+        return Atom(Keyword(keyword[1]), span)
+    if text.startswith("#"):
+        raise _error(span, f"{text} is not something that Eshkol reads")
+    return Name(Symbol(text), span)
+
+
+_ATOMS = {"string": _string, "barred": _barred, "character": _character, "word": _word}
+
+
+def _error(span: Span | None, message: str, hint: str | None = None) -> EshkolError:
+    return EshkolError("syntax", message, span=span, hint=hint)

@@ -1,0 +1,77 @@
+"""Tensors that have a type but no elements, on which source is checked, recorded and exported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.sizes import Shape, Size, show_shape
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    dtype: dtypes.DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{dtypes.name_of(self.dtype)} {show_shape(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Abstract:
+    """A tensor known by its type. Two are the same tensor only if they are one object.
+
+    A literal also has its `content`: an array of numbers, or an object array of sizes.
+    """
+
+    dtype: dtypes.DType
+    shape: Shape
+    content: np.ndarray | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def holds_sizes(self) -> bool:
+        return self.content is not None and self.content.dtype == object
+
+    def __str__(self) -> str:
+        return f"#<tensor {type_of(self)}>"
+
+
+ARRAYS = (jax.Array, np.ndarray, Abstract)
+
+
+def literal(content: Any, dtype: dtypes.DType | None = None) -> Abstract:
+    """Return the abstract tensor whose elements, numbers or sizes, are `content`."""
+    array = np.asarray(content)
+    dtype = dtype or array.dtype
+    if array.dtype != object or not any(isinstance(element, Size) for element in array.flat):
+        array = array.astype(dtype, copy=False)
+    return Abstract(dtype, array.shape, array)
+
+
+def type_of(array: Any) -> TensorType:
+    return TensorType(array.dtype, tuple(array.shape))
+
+
+def concrete(array: Any) -> np.ndarray | None:
+    """Return the elements of `array` if they are known now.
+
+    They are known under `gradient`, but not under `jit` or `vmap`.
+    """
+    if isinstance(array, Abstract):
+        return None if array.holds_sizes else array.content
+    if isinstance(array, jax.core.Tracer):
+        array = array.to_concrete_value()
+    return None if array is None else np.asarray(array)
+
+
+def is_constant(array: Any) -> bool:
+    """Return whether `array` is plain numbers, on which no transformation is at work."""
+    return not isinstance(array, Abstract | jax.core.Tracer)

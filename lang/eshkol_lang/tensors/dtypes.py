@@ -1,0 +1,104 @@
+"""Element types, and the table that says what mixing two of them gives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eshkol_lang.errors import EshkolError
+
+DType = np.dtype
+
+BY_NAME: dict[str, DType] = {
+    "f64": np.dtype("float64"),
+    "f32": np.dtype("float32"),
+    "f16": np.dtype("float16"),
+    "bf16": np.dtype(jnp.bfloat16),
+    "i64": np.dtype("int64"),
+    "i32": np.dtype("int32"),
+    "i16": np.dtype("int16"),
+    "i8": np.dtype("int8"),
+    "u64": np.dtype("uint64"),
+    "u32": np.dtype("uint32"),
+    "u16": np.dtype("uint16"),
+    "u8": np.dtype("uint8"),
+    "bool": np.dtype("bool"),
+}
+F64, F32, I64, BOOL = (BY_NAME[name] for name in ("f64", "f32", "i64", "bool"))
+_NAMES = {dtype: name for name, dtype in BY_NAME.items()}
+
+_widened: ContextVar[bool] = ContextVar("widened", default=False)
+
+
+def name_of(dtype: DType) -> str:
+    return _NAMES.get(dtype, str(dtype))
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in _NAMES
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or (dtype.kind == "V" and jnp.issubdtype(dtype, jnp.floating))
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+@contextmanager
+def widened() -> Iterator[None]:
+    """Compute in float64 whatever float type the source names."""
+    token = _widened.set(True)
+    try:
+        yield
+    finally:
+        _widened.reset(token)
+
+
+def in_effect(dtype: DType) -> DType:
+    """Return what stands for `dtype` now: 32 bits if JAX's x64 is off, float64 if `widened`."""
+    if _widened.get() and is_float(dtype):
+        return F64
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def accumulator(dtype: DType) -> DType:
+    """Return the type in which sums of `dtype` are taken: for floats, float32 or better."""
+    return F32 if is_float(dtype) and dtype.itemsize < F32.itemsize else dtype
+
+
+def common(operation: str, dtypes: Sequence[DType]) -> DType:
+    """Return the type that tensors of `dtypes` share in one op.
+
+    Booleans give way to integers and integers to floats. Two float types never mix, and two
+    integer types only if one integer type holds them both.
+    """
+    distinct = list(dict.fromkeys(dtypes))
+    floats = [dtype for dtype in distinct if is_float(dtype)]
+    if len(floats) == 1 or len(distinct) == 1:
+        return (floats or distinct)[0]
+    if not floats and is_integer(shared := np.result_type(*distinct)):
+        return shared
+    first, second = map(name_of, (floats or distinct)[:2])
+    raise EshkolError(
+        "dtype-mismatch",
+        f"{operation} cannot mix {first} and {second}",
+        hint=f"convert one of them, as in (cast x {first})",
+    )
+
+
+def shortest(element: Any) -> Any:
+    """Return an array's element as the Python number of fewest digits that rounds back to it."""
+    number = element.item()
+    if not is_float(element.dtype) or element.dtype == F64 or not np.isfinite(number):
+        return number
+    with np.errstate(over="ignore"):
+        candidates = (float(f"{number:.{digits}g}") for digits in range(1, 18))
+        return next(short for short in candidates if element.dtype.type(short) == element)

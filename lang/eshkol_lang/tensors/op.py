@@ -1,0 +1,275 @@
+"""An op is defined once, and calling it is an effect.
+
+A call's arguments are bound, given their dtypes, and passed to the current handler. The default
+handler computes with JAX. Others check, record or change the call.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eshkol_lang.data import Scalar
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.syntax.writer import mention
+from eshkol_lang.tensors import dtypes, rules, sizes
+from eshkol_lang.tensors.abstract import Abstract, TensorType, is_constant, literal, type_of
+from eshkol_lang.tensors.parameters import (
+    REQUIRED,
+    Array,
+    Numbers,
+    Operand,
+    Parameter,
+    Unfit,
+    parameters_of,
+)
+
+Domain = Literal["anything", "numbers", "floats", "integers", "booleans"]
+Rule = Callable[..., Any]
+
+# A constant this small is computed while tracing, so that it can still serve as a size.
+_SMALL_CONSTANT = 64
+
+
+class Op:
+    """A tensor operation: its name, its JAX function, and a rule for the type of its result."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        rule: Rule,
+        domain: Domain,
+        fields: Mapping[str, str],
+    ) -> None:
+        self.name = name
+        self.function = function
+        self.rule = rule
+        self.domain = domain
+        self.fields = fields
+        self.parameters = {parameter.name: parameter for parameter in parameters_of(function)}
+        self.doc = inspect.getdoc(function) or ""
+
+    def __repr__(self) -> str:
+        return f"#<op {self.name}>"
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        return _handler.get()(self.bind(*positional, **named))
+
+    def bind(self, *positional: Any, **named: Any) -> Call:
+        given = dict(zip(self.parameters, positional, strict=False)) | named
+        if len(positional) > len(self.parameters) or given.keys() - self.parameters.keys():
+            raise TypeError(f"{self.name} takes {', '.join(self.parameters)}")
+        arguments = {name: self._read(p, given) for name, p in self.parameters.items()}
+        return Call(self, _with_dtypes(self, arguments))
+
+    def _read(self, parameter: Parameter, given: Mapping[str, Any]) -> Any:
+        value = given.get(parameter.name, parameter.default)
+        if value is REQUIRED:
+            spelled = f"a value for {'' if parameter.by_position else ':'}{parameter.keyword}"
+            raise EshkolError("arity", f"{self.name} needs {spelled}")
+        try:
+            return parameter.convert(value)
+        except Unfit:
+            raise EshkolError(
+                "wrong-type",
+                f"{self.name} needs {parameter.expects} as its {parameter.keyword},"
+                f" got {mention(value)}",
+            ) from None
+
+
+def op(
+    name: str,
+    *,
+    rule: Rule = rules.elementwise,
+    domain: Domain = "floats",
+    fields: Mapping[str, str] | None = None,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Define an op from a JAX function, whose annotations are its schema.
+
+    `rule` takes the same arguments by name, looks only at the tensors' `dtype` and `shape`, and
+    returns the result's `TensorType`. `domain` limits the dtype that the `Array` arguments share;
+    for "floats", integers become f32. `fields` maps the fields of a record of weights to the
+    parameters that the record can stand in for.
+    """
+    return lambda function: Op(name, function, rule, domain, fields or {})
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """An op with a value for each of its parameters."""
+
+    op: Op
+    arguments: dict[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def tensors(self) -> Iterator[tuple[Parameter, Any]]:
+        for name, value in self.arguments.items():
+            if self.op.parameters[name].kind and value is not None:
+                for tensor in value if isinstance(value, tuple) else (value,):
+                    yield self.op.parameters[name], tensor
+
+    def map_tensors(self, change: Callable[[Parameter, Any], Any]) -> Call:
+        arguments = dict(self.arguments)
+        for name, value in arguments.items():
+            parameter = self.op.parameters[name]
+            if parameter.kind and isinstance(value, tuple):
+                arguments[name] = tuple(change(parameter, item) for item in value)
+            elif parameter.kind and value is not None:
+                arguments[name] = change(parameter, value)
+        return Call(self.op, arguments)
+
+    def result_type(self) -> Any:
+        """Return what the op's rule says, or raise its objection with the operands' types."""
+        try:
+            return self.op.rule(**self.arguments)
+        except rules.Mismatch as objection:
+            raise self.error("shape-mismatch", str(objection), objection.hint) from None
+
+    def error(self, code: str, objection: str, hint: str | None = None) -> EshkolError:
+        label = ", ".join(f"{p.keyword} is {type_of(tensor)}" for p, tensor in self.tensors())
+        return EshkolError(code, f"{self.op.name} {objection}", hint=hint, label=label)
+
+
+Handler = Callable[[Call], Any]
+
+
+def execute(call: Call) -> Any:
+    """Compute `call` with JAX. This is the default handler."""
+    result = call.result_type()
+    small = isinstance(result, TensorType) and np.prod(result.shape) <= _SMALL_CONSTANT
+    if small and all(is_constant(tensor) for _, tensor in call.tensors()):
+        with jax.ensure_compile_time_eval():
+            return _compute(call)
+    return _compute(call)
+
+
+def _compute(call: Call) -> Any:
+    arguments = call.map_tensors(lambda _, tensor: jnp.asarray(tensor)).arguments
+    positional = [arguments.pop(p.name) for p in call.op.parameters.values() if p.by_position]
+    try:
+        return call.op.function(*positional, **arguments)
+    except rules.Mismatch as objection:
+        raise call.error("shape-mismatch", str(objection), objection.hint) from None
+
+
+_handler: ContextVar[Handler] = ContextVar("handler", default=execute)
+
+
+def current_handler() -> Handler:
+    return _handler.get()
+
+
+@contextmanager
+def handling(handler: Handler) -> Iterator[None]:
+    token = _handler.set(handler)
+    try:
+        yield
+    finally:
+        _handler.reset(token)
+
+
+_ADMITS: dict[str, Callable[[dtypes.DType], bool]] = {
+    "anything": lambda dtype: True,
+    "numbers": lambda dtype: dtype != dtypes.BOOL,
+    "floats": dtypes.is_float,
+    "integers": dtypes.is_integer,
+    "booleans": lambda dtype: dtype == dtypes.BOOL,
+}
+_DOMAIN_OF_KIND = {"index": "integers", "mask": "booleans", "operand": "anything"}
+
+
+def _with_dtypes(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
+    call = Call(op, arguments)
+    shared = _shared_dtype(call)
+
+    def settle(parameter: Parameter, value: Any) -> Any:
+        domain = _DOMAIN_OF_KIND.get(str(parameter.kind), op.domain)
+        if parameter.kind == "operand" and not isinstance(value, Numbers):
+            return value
+        dtype = shared if parameter.kind == "array" else _dtype_of(value)
+        if not _ADMITS[domain](dtype):
+            raise EshkolError(
+                "dtype-mismatch",
+                f"{op.name} needs {domain} as its {parameter.keyword}, got {dtypes.name_of(dtype)}",
+                hint="convert it with cast",
+            )
+        return as_array(value, dtype)
+
+    return call.map_tensors(settle).arguments
+
+
+def _dtype_of(value: Any) -> dtypes.DType:
+    return dtypes.in_effect(value.natural_dtype if isinstance(value, Numbers) else value.dtype)
+
+
+def _shared_dtype(call: Call) -> dtypes.DType:
+    """Return the dtype of a call's `Array` arguments: the tensors', if the numbers fit it."""
+    operands = [value for parameter, value in call.tensors() if parameter.kind == "array"]
+    of_tensors = [_dtype_of(v) for v in operands if not isinstance(v, Numbers)]
+    of_numbers = {v.natural_dtype for v in operands if isinstance(v, Numbers)}
+    dtype = dtypes.common(call.op.name, of_tensors) if of_tensors else dtypes.BOOL
+    if not dtypes.is_float(dtype) and (dtypes.F64 in of_numbers or call.op.domain == "floats"):
+        only_numbers = all(isinstance(value, Numbers) for _, value in call.tensors())
+        dtype = dtypes.F64 if only_numbers else dtypes.F32
+    elif dtype == dtypes.BOOL and dtypes.I64 in of_numbers:
+        dtype = dtypes.I64
+    return dtypes.in_effect(dtype)
+
+
+def as_array(value: Any, dtype: dtypes.DType) -> Any:
+    """Return an array or `Numbers` as an array of `dtype`."""
+    if not isinstance(value, Numbers):
+        return value if value.dtype == dtype else cast(value, dtype)
+    elements = value.elements
+    kinds = {type(element) for element in elements.flat}
+    if sizes.Size in kinds and value.natural_dtype == dtypes.I64:
+        return as_array(literal(elements, dtypes.I64), dtype)
+    if not kinds & {Scalar, sizes.Size}:
+        return _constant(elements, dtype)
+    if elements.ndim == 0:
+        return as_array(elements.item().array, dtype)
+    rows = [as_array(Numbers(elements[i, ...]), dtype) for i in range(len(elements))]
+    return stack(rows)
+
+
+def _constant(elements: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
+    try:
+        if not dtypes.is_float(dtype):
+            return np.array(elements.tolist(), dtype)
+        with np.errstate(over="ignore"):
+            return elements.astype(float).astype(dtype)
+    except (OverflowError, ValueError):
+        raise EshkolError(
+            "out-of-range",
+            f"{mention(elements.tolist())} does not fit in {dtypes.name_of(dtype)}",
+            hint="cast the tensor to a wider dtype",
+        ) from None
+
+
+@op("cast", rule=lambda x, dtype: TensorType(dtype, x.shape))
+def cast(x: Operand, dtype: dtypes.DType, /) -> Array:
+    """Convert `x` to `dtype`. A float becomes an integer by rounding towards zero."""
+    return x.astype(dtype)
+
+
+def _stacked(tensors: Sequence[Abstract], axis: int) -> TensorType:
+    shape = rules.same_shape(tensors)
+    axis = rules.axis(axis, len(shape) + 1)
+    return TensorType(tensors[0].dtype, (*shape[:axis], len(tensors), *shape[axis:]))
+
+
+@op("stack", rule=_stacked, domain="anything")
+def stack(tensors: Sequence[Array], axis: int = 0, /) -> Array:
+    """Join tensors of one shape along a new axis."""
+    return jnp.stack(tensors, axis)

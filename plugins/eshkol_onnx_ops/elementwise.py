@@ -1,0 +1,166 @@
+"""Arithmetic, logic, casts and activations."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+from eshkol_lang import ops
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_onnx_ops.table import Emitter, Unsupported, fixed, reads, same, writes
+from eshkol_onnx_ops.types import to_code, to_dtype
+
+for _op_type, _op in {
+    "Abs": ops.absolute,
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
+    "Add": ops.add,
+    "And": ops.logical_and,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
+    "Atan": ops.atan,
+    "Atanh": ops.atanh,
+    "Ceil": ops.ceiling,
+    "Cos": ops.cos,
+    "Cosh": ops.cosh,
+    "Elu": ops.elu,
+    "Equal": ops.equal,
+    "Erf": ops.erf,
+    "Exp": ops.exp,
+    "Floor": ops.floor,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "HardSigmoid": ops.hard_sigmoid,
+    "HardSwish": ops.hard_swish,
+    "IsNaN": ops.is_nan,
+    "LeakyRelu": ops.leaky_relu,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Log": ops.log,
+    "Mul": ops.multiply,
+    "Neg": ops.negate,
+    "Not": ops.logical_not,
+    "Or": ops.logical_or,
+    "Relu": ops.relu,
+    "Round": ops.round_,
+    "Sigmoid": ops.sigmoid,
+    "Sign": ops.sign,
+    "Sin": ops.sin,
+    "Sinh": ops.sinh,
+    "Softplus": ops.softplus,
+    "Sqrt": ops.sqrt,
+    "Sub": ops.subtract,
+    "Tan": ops.tan,
+    "Tanh": ops.tanh,
+    "Where": ops.where,
+    "Xor": ops.logical_xor,
+}.items():
+    same(_op_type, _op)
+
+reads("Identity")(lambda x: x)
+reads("Sum")(lambda *xs: reduce(ops.add, xs))
+reads("Mean")(lambda *xs: ops.divide(reduce(ops.add, xs), len(xs)))
+reads("Max")(lambda *xs: reduce(ops.maximum, xs))
+reads("Min")(lambda *xs: reduce(ops.minimum, xs))
+reads("Reciprocal")(lambda x: ops.divide(1, x))
+reads("Div")(lambda a, b: (ops.divide if dtypes.is_float(a.dtype) else ops.quotient)(a, b))
+reads("Mod")(lambda a, b, *, fmod: (ops.remainder if fmod else ops.modulo)(a, b))
+reads("Mish")(lambda x: ops.mish(x))
+reads("PRelu")(lambda x, slope: ops.where(ops.greater(x, 0), x, ops.multiply(slope, x)))
+reads("Selu")(lambda x, *, alpha, gamma: ops.multiply(gamma, ops.elu(x, alpha)))
+reads("Softsign")(lambda x: ops.divide(x, ops.add(1, ops.absolute(x))))
+# `saturate` and `round_mode` concern only float8.
+reads("Cast")(lambda x, *, to, saturate=1, round_mode="up": ops.cast(x, to_dtype(to)))
+reads("CastLike")(lambda x, like, *, saturate=1, round_mode="up": ops.cast(x, like.dtype))
+
+writes(ops.maximum)(lambda out, a, b: out.node("Max", a, b))
+writes(ops.minimum)(lambda out, a, b: out.node("Min", a, b))
+writes(ops.divide)(lambda out, a, b: out.node("Div", a, b))
+writes(ops.quotient)(lambda out, a, b: out.node("Div", a, b))
+writes(ops.floor_quotient)(lambda out, a, b: ops.quotient(ops.subtract(a, ops.modulo(a, b)), b))
+writes(ops.power)(lambda out, base, exponent: out.node("Pow", base, exponent))
+writes(ops.square)(lambda out, x: ops.multiply(x, x))
+writes(ops.stop_gradient)(lambda out, x: x)
+writes(ops.cast)(lambda out, x, dtype: out.node("Cast", x, to=to_code(dtype)))
+writes(ops.silu)(lambda out, x: ops.multiply(x, ops.sigmoid(x)))
+writes(ops.mish)(lambda out, x: ops.multiply(x, ops.tanh(ops.softplus(x))))
+writes(ops.is_infinite)(lambda out, x: ops.equal(ops.absolute(x), math.inf))
+
+
+@reads("IsInf")
+def _read_is_infinite(x: Abstract, *, detect_negative: int, detect_positive: int) -> Abstract:
+    if detect_negative and detect_positive:
+        return ops.is_infinite(x)
+    return ops.equal(x, math.inf if detect_positive else -math.inf if detect_negative else math.nan)
+
+
+@reads("Pow")
+def _read_power(base: Abstract, exponent: Abstract) -> Abstract:
+    floats = [x.dtype for x in (base, exponent) if dtypes.is_float(x.dtype)]
+    working = max(floats, key=lambda dtype: dtype.itemsize, default=base.dtype)
+    if floats and not dtypes.is_float(base.dtype):
+        working = dtypes.F64
+    return ops.cast(ops.power(ops.cast(base, working), ops.cast(exponent, working)), base.dtype)
+
+
+@writes(ops.remainder)
+def _write_remainder(out: Emitter, a: Abstract, b: Abstract) -> Any:
+    if dtypes.is_float(a.dtype):
+        return out.node("Mod", a, b, fmod=1)
+    return ops.subtract(a, ops.multiply(ops.quotient(a, b), b))  # Runtimes take fmod in floats.
+
+
+@writes(ops.modulo)
+def _write_modulo(out: Emitter, a: Abstract, b: Abstract) -> Any:
+    if not dtypes.is_float(a.dtype):
+        return out.node("Mod", a, b)
+    rest = ops.remainder(a, b)
+    return ops.where(ops.less(ops.multiply(ops.sign(rest), ops.sign(b)), 0), ops.add(rest, b), rest)
+
+
+@reads("Clip")
+def _read_clip(x: Abstract, min: Any = None, max: Any = None) -> Abstract:
+    return ops.clip(x, min, max)
+
+
+@writes(ops.clip)
+def _write_clip(out: Emitter, x: Abstract, low: Abstract | None, high: Abstract | None) -> Any:
+    if all(bound is None or bound.ndim == 0 for bound in (low, high)):
+        return out.node("Clip", x, low, high)
+    raised = x if low is None else ops.maximum(x, low)
+    return raised if high is None else ops.minimum(raised, high)
+
+
+@reads("Gelu")
+def _read_gelu(x: Abstract, *, approximate: str) -> Abstract:
+    if approximate not in ("none", "tanh"):
+        raise Unsupported(f"approximate = {approximate}")
+    return ops.gelu(x, approximate=approximate == "tanh")
+
+
+@writes(ops.gelu)
+def _write_gelu(out: Emitter, x: Abstract, approximate: bool) -> Any:
+    if out.opset >= 20:
+        return out.node("Gelu", x, approximate="tanh" if approximate else "none")
+    if approximate:
+        inner = ops.add(x, ops.multiply(0.044715, ops.power(x, 3)))
+        gate = ops.tanh(ops.multiply(math.sqrt(2 / math.pi), inner))
+    else:
+        gate = ops.erf(ops.divide(x, math.sqrt(2)))
+    return ops.multiply(ops.multiply(x, ops.add(gate, 1)), 0.5)
+
+
+@reads("Swish")
+def _read_swish(x: Abstract, *, alpha: float) -> Abstract:
+    return ops.multiply(x, ops.sigmoid(ops.multiply(x, alpha)))
+
+
+@reads("Dropout")
+def _read_dropout(
+    x: Abstract, ratio: Any = None, training_mode: Any = None, *, seed: int = 0, opset: int
+) -> list[Abstract]:
+    if training_mode is not None and any(fixed(training_mode, "a training_mode")):
+        raise Unsupported("training_mode = true")
+    return [x, ops.cast(ops.full(x.shape, True), dtypes.BOOL if opset >= 10 else x.dtype)]

@@ -1,0 +1,136 @@
+"""The table of rows.
+
+A reader translates one ONNX node by calling ops on abstract tensors. Inputs are its positional
+arguments and attributes its keywords, so a setting that moved from one to the other needs one
+reader. An attribute that a reader does not name is refused unless it has its default value.
+
+A writer translates one call of an op. It makes ONNX nodes, or calls simpler ops.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from eshkol_lang import ops
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.op import Op
+from eshkol_lang.tensors.sizes import Dim
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Unsupported(Exception):
+    """One use of a known operator that has no translation. The message names that use."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`function` may also ask for `outputs`, the number that the node has, and for `opset`."""
+
+    since: int
+    function: Callable[..., Any]
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+class Emitter(Protocol):
+    """The ONNX graph that a writer adds to. Its inputs are abstract tensors or earlier results."""
+
+    opset: int
+
+    def node(
+        self, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any
+    ) -> Any:
+        """Add a node. Return its result, or a list of them if `outputs` is given."""
+
+    def sizes(self, sizes: Dim | Sequence[Dim]) -> Any:
+        """Return sizes as an int64 scalar or vector."""
+
+    def stored_transposed(self, weight: Abstract) -> Any | None:
+        """Return the initializer whose transpose `weight` is, if there is one."""
+
+    def needs_opset(self, opset: int, feature: str) -> None: ...
+
+
+READERS: defaultdict[str, list[Reader]] = defaultdict(list)
+WRITERS: dict[Op, Callable[..., Any]] = {}
+
+
+def reads(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        for op_type in op_types:
+            READERS[op_type].append(Reader(since, function))
+        return function
+
+    return add
+
+
+def writes(op: Op) -> Callable[[Function], Function]:
+    def add(function: Function) -> Function:
+        WRITERS[op] = function
+        return function
+
+    return add
+
+
+def reader_for(op_type: str, opset: int) -> Reader | None:
+    """Return the newest reader that is not newer than `opset`."""
+    older = [reader for reader in READERS.get(op_type, ()) if reader.since <= opset]
+    return max(older, key=lambda reader: reader.since, default=None)
+
+
+def same(op_type: str, op: Op) -> None:
+    """Add the row of an operator that is `op`, with attributes named as its settings are."""
+
+    def read(*inputs: Abstract, **attributes: Any) -> Any:
+        return op(*inputs, **attributes)
+
+    def write(out: Emitter, **arguments: Any) -> Any:
+        tensors = [value for name, value in arguments.items() if op.parameters[name].kind]
+        settings = {name: v for name, v in arguments.items() if not op.parameters[name].kind}
+        return out.node(op_type, *tensors, **settings)
+
+    read.__signature__ = inspect.signature(op.function)  # type: ignore[attr-defined]
+    reads(op_type)(read)
+    writes(op)(write)
+
+
+def sizes_of(value: Abstract | Sequence[int]) -> list[Dim]:
+    """Return the elements of an integer input, or an attribute, as sizes."""
+    if not isinstance(value, Abstract):
+        return list(value)
+    if value.content is not None:
+        return value.content.ravel().tolist()
+    vector = ops.reshape(value, [-1])
+    if not isinstance(vector.shape[0], int):
+        raise Unsupported("a list of sizes whose length is not fixed")
+    return [ops.to_integer(ops.gather(vector, position)) for position in range(vector.shape[0])]
+
+
+def fixed(value: Abstract | Sequence[Any], what: str) -> list[Any]:
+    """Return the numbers in an input that must be a constant, or in an attribute."""
+    if not isinstance(value, Abstract):
+        return list(value)
+    if value.content is None or value.holds_sizes:
+        raise Unsupported(f"{what} computed at run time")
+    return np.ravel(value.content).tolist()
+
+
+def compact(values: Sequence[Any]) -> Any:
+    """Return the one value that all of `values` are, or else them all."""
+    return values[0] if len(set(values)) == 1 else tuple(values)
+
+
+def is_given(value: Abstract | Sequence[Any] | None) -> bool:
+    """Return whether an optional list is there. An empty one counts as left out."""
+    return value is not None and (
+        0 not in value.shape if isinstance(value, Abstract) else bool(value)
+    )

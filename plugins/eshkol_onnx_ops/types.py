@@ -1,0 +1,22 @@
+"""ONNX's element types."""
+
+from __future__ import annotations
+
+import onnx
+
+from eshkol_lang.tensors import dtypes
+from eshkol_onnx_ops.table import Unsupported
+
+_CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.BY_NAME.values()}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+
+
+def to_code(dtype: dtypes.DType) -> int:
+    return _CODES[dtype]
+
+
+def to_dtype(code: int) -> dtypes.DType:
+    if code not in _DTYPES:
+        names = {number: name for name, number in onnx.TensorProto.DataType.items()}
+        raise Unsupported(f"the element type {names.get(code, code)}")
+    return _DTYPES[code]
