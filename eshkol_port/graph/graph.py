@@ -10,7 +10,7 @@ from typing import Any
 from eshkol_lang.errors import Span
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call, Op
-from eshkol_lang.tensors.sizes import Size
+from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_port.graph.extents import Extents, Value, sizes_in
 
 
@@ -57,12 +57,16 @@ class Weight:
 
 @dataclass
 class Graph:
-    """A tensor is an input, a weight, a literal, or a node's result."""
+    """A tensor is an input, a weight, a literal, or a node's result.
+
+    `equations` are pairs of sizes that must turn out equal when the graph runs.
+    """
 
     inputs: dict[str, Abstract] = field(default_factory=dict)
     weights: dict[Abstract, Weight] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Abstract] = field(default_factory=dict)
+    equations: list[tuple[Dim, Dim]] = field(default_factory=list)
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.values}

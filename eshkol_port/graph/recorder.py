@@ -12,6 +12,7 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.errors import site
 from eshkol_lang.ops.inference import abstracted, infer
+from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import Call, handling
 from eshkol_lang.tensors.sizes import Size
@@ -47,7 +48,7 @@ class Recorder:
 @contextmanager
 def recording(graph: Graph) -> Iterator[Recorder]:
     recorder = Recorder(graph)
-    with handling(recorder):
+    with handling(recorder), rules.noting(graph.equations):
         yield recorder
 
 

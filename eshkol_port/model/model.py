@@ -45,7 +45,7 @@ def import_model(path: StrPath, *, format: str | None = None) -> Model:
 
 def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:
     """Open a model folder. Its source gets only what `allow` lists: "files", "python", "c"."""
-    allow = allow.split(",") if isinstance(allow, str) else allow
+    allow = allow.replace(",", " ").split() if isinstance(allow, str) else allow
     return Model(folder.read_folder(Path(path)), Path(path), allow)
 
 

@@ -31,7 +31,7 @@ _pending: ContextVar[list[Failure] | None] = ContextVar("pending", default=None)
 
 
 def require(valid: jax.Array, values: jax.Array, code: str, message: str) -> None:
-    """Fail unless all of `valid` holds. The first invalid of `values` replaces `{}` in `message`."""
+    """Fail unless all of `valid` holds. `{}` in `message` is the first invalid of `values`."""
     if valid.size:
         number = _codes.setdefault((code, message, site.span), len(_codes) + 1)
         report(_first_invalid(valid, values, number))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import zip_longest
 from typing import Any
 
@@ -39,10 +41,25 @@ def axes(positions: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return found
 
 
+_equations: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("equations", default=None)
+
+
+@contextmanager
+def noting(equations: list[tuple[Dim, Dim]]) -> Iterator[None]:
+    """Add to `equations` each pair of sizes that a rule takes to be equal without proof."""
+    token = _equations.set(equations)
+    try:
+        yield
+    finally:
+        _equations.reset(token)
+
+
 def unify(left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
     """Return the more definite of two sizes that must be equal."""
     if sizes.differ(left, right):
         raise Mismatch(f"needs equal {what}, got {left} and {right}", hint)
+    if left != right and (equations := _equations.get()) is not None:
+        equations.append((left, right))
     return right if isinstance(right, int) else left
 
 

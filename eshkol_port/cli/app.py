@@ -1,0 +1,76 @@
+"""The commands put together, and how their errors become messages and exit statuses."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from eshkol_lang.errors import EshkolError
+from eshkol_port import registry
+from eshkol_port.cli import convert, describe, run, train, verify
+from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
+
+_COMMANDS = {
+    "import": convert.import_,
+    "run": run.run,
+    "verify": verify.verify,
+    "train": train.train,
+    "export": convert.export,
+    "inspect": describe.inspect,
+    "plugins": describe.plugins,
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 0 done, 1 a check failed, 2 input refused."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        _application()(arguments, prog_name="eshkol-port")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except EshkolError as error:
+        tell(str(error))
+        return FAILED if error.code == "training" else REFUSED
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        tell(str(EshkolError("memory", "out of memory", hint="try a smaller batch")))
+        return REFUSED
+    return 0
+
+
+def _application() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for name, command in _COMMANDS.items():
+        app.command(name)(command)
+    plugins = registry.installed()
+    for entry in plugins.all("command"):
+        try:
+            if entry.name in _COMMANDS:
+                raise EshkolError("plugin", f"the plugin {entry.plugin} redefines {entry.name}")
+            app.command(entry.name)(plugins.find("command", entry.name).load())
+        except EshkolError as error:
+            note(error.message)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"eshkol-port {metadata.version('eshkol-port')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Port a model to Eshkol source, verify it, train it on XLA, and export it."""

@@ -1,0 +1,77 @@
+"""`inspect` and `plugins`."""
+
+from __future__ import annotations
+
+import json as json_
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import eshkol_port
+from eshkol_lang.errors import counted, listing
+from eshkol_port import registry
+from eshkol_port.cli.options import Allow, Json, open_model
+from eshkol_port.cli.terminal import note, quietly, show, show_table
+
+
+def inspect(
+    target: Annotated[
+        Path, typer.Argument(metavar="DIR|MODEL", help="A model folder, or a file to try porting.")
+    ],
+    weights: Annotated[bool, typer.Option("--weights", help="List every weight.")] = False,
+    json: Json = False,
+    allow: Allow = "",
+) -> None:
+    """Show a model's inputs, outputs, weights and ops."""
+    from eshkol_port.model.summary import summarize
+
+    model = open_model(target, allow) if target.is_dir() else eshkol_port.import_model(target)
+    with quietly():
+        summary = summarize(model)
+    if json:
+        print(json_.dumps(summary, indent=2))
+        return
+    show_table(_overview(summary))
+    if weights:
+        show()
+        show_table(
+            (path, f"{each['dtype']} [{' '.join(map(str, each['shape']))}]", each["role"])
+            for path, each in summary["weights"].items()
+        )
+
+
+def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if original := summary["original"]:
+        opset = f", opset {original['opset']}" if original["opset"] else ""
+        yield "original", f"{original['path']} ({original['format']}{opset})"
+    if steps := summary["trained_steps"]:
+        yield "history", f"trained for {counted(steps, 'step')}"
+    for side in ("input", "output"):
+        for name, type_ in (summary[f"{side}s"] or {}).items():
+            yield side, f"{name} : {type_ or 'any tensor'}"
+    weights = summary["weights"]
+    for role in sorted({each["role"] for each in weights.values()}, reverse=True):
+        sizes = [math.prod(each["shape"]) for each in weights.values() if each["role"] == role]
+        yield role, f"{counted(sum(sizes), 'number')} in {counted(len(sizes), 'tensor')}"
+    if unread := [path for path, each in weights.items() if not each["read"]]:
+        yield "never read", listing(unread)
+    if summary["ops"] is None:
+        yield "ops", "unknown: the source cannot run with its sizes left free; export says why"
+    else:
+        yield "ops", listing((f"{name} ({count})" for name, count in summary["ops"].items()), 99)
+
+
+def plugins() -> None:
+    """List what each installed plugin provides."""
+    installed = registry.installed()
+    show_table(
+        [
+            ("PLUGIN", "KIND", "NAME", "FILES"),
+            *((e.plugin, e.kind, e.name, " ".join(e.suffixes)) for e in installed.entries),
+        ]
+    )
+    for name, problem in installed.broken.items():
+        note(f"the plugin {name} cannot load: {problem}")

@@ -1,0 +1,37 @@
+"""What several commands take."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import eshkol_port
+from eshkol_port.cli.terminal import quietly
+
+if TYPE_CHECKING:
+    from eshkol_port import Model
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model folder.", show_default=False)]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
+Allow = Annotated[
+    str,
+    typer.Option(
+        metavar="files,python,c", help="What the model's source may use.", show_default=False
+    ),
+]
+
+
+def open_model(folder: Path, allow: str) -> Model:
+    with quietly():
+        return eshkol_port.load(folder, allow=allow)
+
+
+def read_inputs(path: Path, model: Model) -> dict[str, Any]:
+    """Return the arrays in a file, which may be training data: a `target` is left out."""
+    from eshkol_port.files.arrays import read_npz
+
+    return {n: x for n, x in read_npz(path).items() if n != "target" or n in model.input_names}

@@ -1,0 +1,79 @@
+"""`run`: a model on arrays, or a program."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_port import registry
+from eshkol_port.cli.options import Allow, Force, open_model, read_inputs
+from eshkol_port.cli.terminal import quietly, show, show_table
+
+
+def run(
+    target: Annotated[
+        Path, typer.Argument(metavar="DIR|PROGRAM.esk", help="A model folder, or a program.")
+    ],
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="IN.npz", help="Arrays named as the model's inputs.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT.npz", help="Default: print a summary."),
+    ] = None,
+    force: Force = False,
+    allow: Allow = "",
+) -> None:
+    """Run a model on arrays, or run an Eshkol program."""
+    if target.is_dir() or target.suffix.lower() not in (".esk", ".scm"):
+        _run_model(target, inputs, output, force, allow)
+    elif inputs or output:
+        message = f"{target} is run as a program, which takes no --inputs or --output"
+        raise EshkolError("usage", message, hint="to run a model, name its folder")
+    else:
+        _run_program(target)
+
+
+def _run_program(path: Path) -> None:
+    import jax
+
+    from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk, read_file
+    from eshkol_port.model.folder import is_model_folder
+
+    # A model's source has no authority, even when it is named as a program.
+    allow = () if is_model_folder(path.parent) and path.name == "model.esk" else PERMISSIONS
+    with jax.enable_x64(True):
+        Interpreter(registry.installed(), allow=allow, find_source=find_on_disk).load(
+            read_file(path)
+        )
+
+
+def _run_model(
+    folder: Path, inputs: Path | None, output: Path | None, force: bool, allow: str
+) -> None:
+    import numpy as np
+
+    from eshkol_lang.tensors.abstract import type_of
+    from eshkol_port.files import arrays
+    from eshkol_port.files.output import check_file, new_file
+
+    if output:
+        check_file(output, force=force)
+    model = open_model(folder, allow)
+    if inputs is None and model.input_names:
+        hint = f"pass --inputs IN.npz, holding {listing(model._program.inputs)}"
+        raise EshkolError("input", "the model's inputs are missing", hint=hint)
+    with quietly():
+        results = model(read_inputs(inputs, model) if inputs else {})
+    if output:
+        with new_file(output, force=force) as draft:
+            arrays.write_npz(draft, results)
+    show_table(
+        (name, str(type_of(x)), np.array2string(x.ravel(), 1000, 5, threshold=6, edgeitems=2))
+        for name, x in results.items()
+    )
+    if output:
+        show(f"Wrote {output}.")

@@ -1,0 +1,71 @@
+"""Results go to stdout. Progress, notes and errors go to stderr."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+FAILED, REFUSED = 1, 2
+_LOGGED_UPDATES = 10
+# Names come from strangers' files, and must not drive the terminal.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def _inert(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def show(text: str = "") -> None:
+    print(_inert(text), flush=True)
+
+
+def tell(text: str) -> None:
+    sys.stdout.flush()
+    print(_inert(text), file=sys.stderr, flush=True)
+
+
+def note(text: str) -> None:
+    tell(f"note: {text}")
+
+
+def show_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        show(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def quietly() -> redirect_stdout:
+    """Send what a model's source prints to stderr, clear of the results."""
+    return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
+    """Yield a function of the steps done, their total and a remark. A log gets a few lines."""
+    if not sys.stderr.isatty():
+
+        def log(done: int, total: int, remark: str) -> None:
+            if done in (1, total) or done % -(-total // _LOGGED_UPDATES) == 0:
+                tell(f"{title} {done}/{total} {remark}".rstrip())
+
+        yield log
+        return
+    from rich import progress
+    from rich.console import Console
+
+    with progress.Progress(
+        title,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        "{task.description}",
+        console=Console(stderr=True),
+        transient=True,
+    ) as bar:
+        task = bar.add_task("compiling", total=None)
+        yield lambda done, total, remark: bar.update(
+            task, completed=done, total=total, description=remark
+        )

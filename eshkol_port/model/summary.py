@@ -1,0 +1,32 @@
+"""What a model is, in plain data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import type_of
+from eshkol_port.model.model import Model
+
+
+def summarize(model: Model) -> dict[str, Any]:
+    """Outputs and ops are None if the source cannot be evaluated with its sizes left free."""
+    graph, provenance = model._graph, model._provenance
+    unread, original = graph.unread_weights() if graph else [], provenance.original
+    return {
+        "original": original and vars(original) | {"path": original.path and str(original.path)},
+        "trained_steps": provenance.trained_steps,
+        "inputs": {each.name: each.pattern and each.pattern.text for each in model._program.inputs},
+        "outputs": graph and {name: str(type_of(value)) for name, value in graph.outputs.items()},
+        "ops": graph and dict(Counter(node.op.name for node in graph.nodes).most_common()),
+        "weights": {
+            path: {
+                "dtype": dtypes.name_of(array.dtype),
+                "shape": array.shape,
+                "role": model._roles[path],
+                "read": path not in unread,
+            }
+            for path, array in sorted(model._weights.items())
+        },
+    }
