@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from eshkol_port import registry
 from eshkol_port.cli import convert, describe, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "import": convert.import_,
     "run": run.run,
     "verify": verify.verify,

@@ -73,7 +73,9 @@ def _show(report: Report) -> None:
 
 
 def _cells(check: Check) -> list[str]:
-    error = "" if check.error is None else f"error {check.error:.1e} (limit {check.tolerance:.0e})"
+    error = ""
+    if check.error is not None and check.status != "not checked":
+        error = f"error {check.error:.1e} (limit {check.tolerance:g})"
     return ["FAIL" if check.status == "fail" else check.status, check.name, error]
 
 

@@ -108,7 +108,7 @@ def _to_json(provenance: Provenance, folder: Path) -> dict[str, Any]:
 
 def _relative(path: Path | None, folder: Path) -> str | None:
     try:
-        return path and Path(os.path.relpath(path, folder.resolve())).as_posix()
+        return Path(os.path.relpath(path, folder.resolve())).as_posix() if path else None
     except ValueError:  # It is on another drive.
         return None
 
@@ -150,7 +150,9 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
     return Provenance(
         original,
         tuple(_typed(name, str) for name in document.get("plugins", ())),
-        *map(names, ("inputs", "outputs", "sizes")),
+        inputs=names("inputs"),
+        outputs=names("outputs"),
+        sizes=names("sizes"),
         weights=weights,
         metadata=names("metadata"),
         trained_steps=_typed(document.get("trained_steps", 0), int),

@@ -38,8 +38,11 @@ def import_model(path: StrPath, *, format: str | None = None) -> Model:
     with jax.enable_x64(True):
         port = importer.load()(path)
     # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
-    found = {"path": path.parent.resolve() / path.name, "sha256": identify.sha256(path)}
-    original = replace(port.provenance.original or Original(importer.name), **found)  # type: ignore[arg-type]
+    original = replace(
+        port.provenance.original or Original(importer.name),
+        path=path.parent.resolve() / path.name,
+        sha256=identify.sha256(path),
+    )
     return Model(replace(port, provenance=replace(port.provenance, original=original)))
 
 

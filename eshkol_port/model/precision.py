@@ -27,7 +27,8 @@ def need_for_64_bits(graph: Graph) -> str | None:
     stored = (graph.weights[v].array if v in graph.weights else v.content for v in values)
     if any(map(_too_wide, stored)):
         return "it holds integers beyond 32 bits"
-    data, grown = set(graph.inputs.values()), set()
+    data = set(graph.inputs.values())
+    grown: set[Abstract] = set()
     for node in graph.nodes:
         sources = {tensor for parameter, tensor in node.call.tensors() if parameter.kind != "index"}
         for result in filter(_is_wide, node.tensors):

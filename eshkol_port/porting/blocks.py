@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from os.path import commonprefix
 
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.graph.extents import Extents, UnknownSize, Value
 from eshkol_port.graph.graph import Graph, Node
+from eshkol_port.porting.names import common_start
 
 _SMALLEST_BLOCK = 3
 Scope = tuple[str, ...]
+Needs = Mapping[Node | None, list[Value]]
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Nodes with weights of their own, and one result. `inputs` has the newest value first."""
+    """Nodes with weights of their own, and one result. Its main input comes first."""
 
     scope: Scope
     nodes: Sequence[Node]
@@ -35,6 +36,7 @@ def find_blocks(graph: Graph, depth: int) -> list[Node | Block]:
     order: dict[Value, int] = dict.fromkeys(graph.inputs.values(), -1)
     order |= {value: i for i, node in enumerate(graph.nodes) for value in node.values}
     last_use = {value: i for i, node in enumerate([*graph.nodes, None]) for value in needs[node]}
+    weighted = _weighted(graph.nodes, graph, needs)
     keys = _block_scopes(graph.nodes, depth)
     steps: list[Node | Block] = []
     for scope, members in groupby(graph.nodes, keys.__getitem__):
@@ -45,7 +47,9 @@ def find_blocks(graph: Graph, depth: int) -> list[Node | Block]:
         body = [node for node in run if node not in shared]
         results = [value for node in body for value in node.values if value in escaping]
         if scope and len(body) >= _SMALLEST_BLOCK and results == [body[-1].result]:
-            inputs = sorted(_inputs(body, graph, needs), key=lambda value: -order[value])
+            inputs = sorted(
+                _inputs(body, graph, needs), key=lambda v: (v not in weighted, -order[v])
+            )
             if isinstance(results[0], Abstract):
                 steps += [*(n for n in run if n in shared), Block(scope, body, inputs, results[0])]
                 continue
@@ -54,16 +58,29 @@ def find_blocks(graph: Graph, depth: int) -> list[Node | Block]:
 
 
 def _block_scopes(nodes: Sequence[Node], depth: int) -> dict[Node, Scope]:
-    common = len(commonprefix([node.scope for node in nodes if node.scope]))
-    found: dict[Node, Scope] = {}
-    current: Scope = ()
+    """Return each node's block. One without a scope belongs to the block on both sides of it."""
+    common = len(common_start(node.scope for node in nodes if node.scope))
+    found: dict[Node, Scope] = dict.fromkeys(nodes, ())
+    previous: Scope = ()
+    between: list[Node] = []
     for node in nodes:
+        if not node.scope:
+            between.append(node)
+            continue
         numbered = [position for position, part in enumerate(node.scope) if part.isdigit()]
-        if numbered:
-            current = node.scope[: numbered[:depth][-1] + 1]
-        elif node.scope:
-            current = node.scope[: common + 1] if len(node.scope) > common else ()
-        found[node] = current
+        length = numbered[:depth][-1] + 1 if numbered else common + 1
+        current = found[node] = node.scope[:length] if len(node.scope) >= length else ()
+        found.update(dict.fromkeys(between if current == previous else (), current))
+        previous, between = current, []
+    return found
+
+
+def _weighted(nodes: Sequence[Node], graph: Graph, needs: Needs) -> set[Value]:
+    """Return the values that depend on a weight that one of `nodes` reads."""
+    found: set[Value] = set()
+    for node in nodes:
+        if any(value in graph.weights or value in found for value in needs[node]):
+            found.update(node.values)
     return found
 
 
@@ -71,17 +88,13 @@ def _shared_preparation(
     run: Sequence[Node],
     escaping: set[Value],
     graph: Graph,
-    needs: Mapping[Node | None, list[Value]],
+    needs: Needs,
 ) -> set[Node]:
     """Return the nodes that use no weight and prepare something for later blocks too.
 
     A mask is made once, inside whichever layer comes first. With no weights at all, it is all.
     """
-    weighted: set[Value] = set()
-    for node in run:
-        if any(value in graph.weights or value in weighted for value in needs[node]):
-            weighted.update(node.values)
-    wanted, shared = escaping - weighted, set()
+    wanted, shared = escaping - _weighted(run, graph, needs), set()
     for node in reversed(run):
         if not wanted.isdisjoint(node.values):
             shared.add(node)
@@ -89,9 +102,7 @@ def _shared_preparation(
     return shared
 
 
-def _inputs(
-    body: Sequence[Node], graph: Graph, needs: Mapping[Node | None, list[Value]]
-) -> list[Value]:
+def _inputs(body: Sequence[Node], graph: Graph, needs: Needs) -> list[Value]:
     """Return what the block reads. A tensor comes in for its shape only if no other has it."""
     inside = {value for node in body for value in node.values}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from os.path import commonprefix
 
 from eshkol_lang.syntax.forms import Atom, Form
 from eshkol_lang.tensors import dtypes
@@ -36,9 +35,12 @@ class Surroundings:
             for length in range(len(path)):
                 self.children[path[:length]].add(path[length])
 
-    def common_path(self, nodes: Iterable[Node]) -> Path:
-        used = [self.paths[v][:-1] for node in nodes for v in node.operands if v in self.paths]
-        return tuple(commonprefix(used))
+    def home(self, nodes: Iterable[Node], scope: Sequence[str]) -> Path:
+        """Return the path that holds all the weights of `nodes`: if it can be, that of `scope`."""
+        used = (self.paths[v][:-1] for node in nodes for v in node.operands if v in self.paths)
+        shared = names.common_start(used)
+        ends = [n for n in range(2, len(shared) + 1) if shared[n - 2 : n] == tuple(scope[-2:])]
+        return shared[: ends[-1]] if ends else shared
 
 
 class FunctionWriter:
@@ -108,14 +110,22 @@ class FunctionWriter:
     def _name_for(self, node: Node) -> str:
         """Name a value for the outermost module that it leaves, or else for how it was made."""
         readers = [user for value in node.values for user in self.around.readers[value] if user]
-        shared = len(commonprefix([node.scope, *(reader.scope for reader in readers)]))
+        shared = len(names.common_start([node.scope, *(reader.scope for reader in readers)]))
         left = [part for part in node.scope[max(shared, self.depth) :] if not part.isdigit()]
+        sources = [self._called(value) for value in node.operands if value.content is None]
+        if sources and all("mask" in source.lower() for source in sources):
+            return "mask"
         if left:
-            return names.kebab(left[0])
-        source = self.references.get(node.operands[0]) if node.operands else None
-        if node.op in names.REARRANGING and isinstance(source, Variable):
-            return source.wanted
-        return names.noun(node)
+            return "attended" if left[0] == "self" else names.kebab(left[0])
+        if node.op in names.REARRANGING and sources:
+            return sources[0]
+        return "attended" if sources[:1] == ["probabilities"] else names.noun(node)
+
+    def _called(self, value: Abstract) -> str:
+        if value in self.around.paths:
+            return names.kebab(self.around.paths[value][-1])
+        reference = self.references[value]
+        return reference.wanted if isinstance(reference, Variable) else "part"
 
     def define(self, title: str, result: Form, taken: Iterable[str], *, typed: bool) -> Form:
         """Return the definition. Unless all are `typed`, only parameters that name a size are."""

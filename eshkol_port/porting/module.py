@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -82,7 +83,7 @@ class ModuleWriter:
         return all(user in inside for user in self.around.readers[carried])
 
     def _outline(self, block: Block, carried: Value | None) -> _Use:
-        home = self.around.common_path(block.nodes)
+        home = self.around.home(block.nodes, block.scope)
         local = Namespace(self.around.sizes.values())
         outer = [
             str(self.forward.references[v]) if v is not carried else CARRIED for v in block.inputs
@@ -98,9 +99,7 @@ class ModuleWriter:
         definition = writer.define("", writer.tensor(block.result), (), typed=False)
         key = flat(definition)
         if key not in self.functions:
-            words = [names.kebab(part) for part in block.scope if not part.isdigit()]
-            wanted = "-".join(words[-2:] if block.scope[-1].isdigit() else words[-1:])
-            title = self.titles.claim(wanted, "block", "-")
+            title = self.titles.claim(_title(block), "block", "-")
             self.functions[key] = title, _retitled(definition, title)
         return _Use(block, self.functions[key][0], home)
 
@@ -110,6 +109,7 @@ class ModuleWriter:
             length = self._fold_length(run)
             first, last = run[0], run[length - 1]
             arguments = [self.forward.tensor(value) for value in first.block.inputs]
+            call: Form
             if length == 1:
                 call = form(first.title, self.forward.weights(first.home), *arguments)
             else:
@@ -159,6 +159,15 @@ class ModuleWriter:
     def _is_uniform(self, members: Sequence[tuple[Path, str]]) -> bool:
         nested = all(len(path) > 1 for path, _ in members)
         return len(members) > 1 and nested and len({role for _, role in members}) == 1
+
+
+def _title(block: Block) -> str:
+    """Name an item of a list as `encoder-layer`, and any other block by its innermost scope."""
+    if not block.scope[-1].isdigit():
+        return names.kebab(names.common_start(n.scope for n in block.nodes if n.scope)[-1])
+    words = [names.kebab(part) for part in block.scope if not part.isdigit()][-2:]
+    title = "-".join(re.sub(r"(?<!s)s$", "", word) for word in words)
+    return "block" if title == LAYER or len(title) < 2 else title
 
 
 def _retitled(definition: Form, title: str) -> Form:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 
 from eshkol_lang import ops
 from eshkol_lang.errors import Source
@@ -30,7 +31,6 @@ _NOUNS = {
     ops.arange: "positions",
     ops.concat: "joined",
     ops.split: "parts",
-    ops.slice_: "part",
     ops.where: "chosen",
     ops.to_integer: "size",
     ops.full: "filled",
@@ -41,7 +41,8 @@ _NOUNS = {
 }
 # A value keeps its name through these.
 REARRANGING = {
-    *(ops.reshape, ops.permute, ops.transpose, ops.squeeze, ops.unsqueeze, ops.expand, ops.cast)
+    *(ops.reshape, ops.permute, ops.transpose, ops.squeeze, ops.unsqueeze, ops.expand),
+    *(ops.cast, ops.slice_),
 }
 
 
@@ -89,3 +90,9 @@ class Namespace:
 
     def release(self, name: str) -> None:
         self.taken.discard(name)
+
+
+def common_start(paths: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """Return the parts with which all of `paths` begin."""
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*paths, strict=False))
+    return tuple(column[0] for column in columns)

@@ -11,11 +11,12 @@ from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provena
 from eshkol_port.porting.blocks import find_blocks
 from eshkol_port.porting.composites import recognise_composites
 from eshkol_port.porting.functions import Surroundings
+from eshkol_port.porting.guards import guard_branches
 from eshkol_port.porting.module import ModuleWriter
 from eshkol_port.porting.names import Namespace, kebab, word
 from eshkol_port.porting.weights import absorb_transposes, choose_paths
 
-PASSES = (Graph.remove_dead_nodes, absorb_transposes, recognise_composites)
+PASSES = (Graph.remove_dead_nodes, absorb_transposes, recognise_composites, guard_branches)
 _BLOCK_DEPTHS = (1, 2)
 
 

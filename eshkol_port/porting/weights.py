@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.tensors import rules
@@ -51,10 +51,11 @@ def choose_paths(graph: Graph) -> dict[Abstract, Path]:
     """Return distinct paths that nest: from each weight's name, or else from where it is used."""
     wanted = {v: _parts(w.name) for v, w in graph.weights.items() if not is_anonymous(w.name)}
     layers: Counter[str] = Counter()
+    users = graph.users()
     for node in graph.nodes:
         slots = [(p.name, v) for p, v in node.call.tensors() if v in graph.weights]
         if any(value not in wanted for _, value in slots):
-            home = _home(node, wanted)
+            home = _home(node, [wanted[v] for _, v in slots if v in wanted and not users[v][1:]])
             if not home:
                 layers[node.op.name] += 1
                 home = (f"{_noun(node)}_{layers[node.op.name]}",)
@@ -70,9 +71,8 @@ def _parts(name: str) -> Path:
     return tuple(filter(None, map(word, parts))) or ("weight",)
 
 
-def _home(node: Node, known: Mapping[Abstract, Path]) -> Path:
-    """Return the path of the layer that a node is: that of its other weight, or its scope."""
-    siblings = [known[value] for value in node.operands if value in known]
+def _home(node: Node, siblings: Sequence[Path]) -> Path:
+    """Return the path of the layer that a node is: that of its own other weight, or its scope."""
     if node.op.fields and siblings and siblings[0][-1] in node.op.fields:
         return siblings[0][:-1]
     return tuple(filter(None, map(word, node.scope)))

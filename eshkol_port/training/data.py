@@ -1,4 +1,4 @@
-"""Training data: arrays named as the model's inputs, and `target`, with one row for each example."""
+"""Training data: arrays named as the model's inputs, and `target`, a row for each example."""
 
 from __future__ import annotations
 

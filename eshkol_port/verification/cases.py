@@ -81,8 +81,7 @@ def _declared(given: Input) -> tuple[dtypes.DType, list[int | str]]:
 
 def _choose_sizes(forms: Sequence[Sequence[int | str]], batch: int, other: int) -> dict:
     names = [size for form in forms for size in form if isinstance(size, str)]
-    batches = {name for name in names if "batch" in name.lower()}
-    batches = batches or {form[0] for form in forms if form}
+    batches = [n for n in names if "batch" in n.lower()] or [form[0] for form in forms if form]
     return {name: batch if name in batches else other for name in names}
 
 
@@ -132,6 +131,7 @@ def _draw(
     limit: int | None,
     random: np.random.Generator,
 ) -> np.ndarray:
+    elements: np.ndarray
     if limit is not None:
         most = np.iinfo(dtype).max if dtypes.is_integer(dtype) else limit
         elements = random.integers(0, max(1, min(limit, most)), shape)

@@ -38,11 +38,17 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether no check failed, every output was compared, and so was a gradient if asked."""
-        found: dict[str | None, set[Status]] = {}
-        for check in self.checks:
-            found.setdefault(check.name if check.kind == "value" else None, set()).add(check.status)
-        return bool(found) and all("pass" in each and "fail" not in each for each in found.values())
+        """Whether no check failed, each output was compared, and each kind of check has a pass."""
+        kinds = {check.kind for check in self.checks}
+        confirmed = {check.kind for check in self.checks if check.status == "pass"}
+        outputs = [check for check in self.checks if check.kind == "value"]
+        compared = {check.name for check in outputs if check.error is not None}
+        return (
+            bool(kinds)
+            and kinds == confirmed
+            and all(check.name in compared for check in outputs)
+            and all(check.status != "fail" for check in self.checks)
+        )
 
     def __bool__(self) -> bool:
         return self.passed

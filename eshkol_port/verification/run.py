@@ -86,15 +86,17 @@ def _sample(model: Model, reference: Reference, seed: int) -> list[tuple[Case, M
             if not all(np.isfinite(array).all() for array in outputs.values()):
                 case = case.with_positive_floats()
                 outputs = reference(case.inputs)
-            answers.append((case, outputs))
+            if any(array.size for array in outputs.values()):
+                answers.append((case, outputs))
+            else:
+                refusals.append(f"with {case.title}, every output is empty")
         except EshkolError as refusal:
             refusals.append(f"with {case.title}, {refusal.message}")
         if len(answers) == _CASES:
             break
     if not answers:
-        message = (
-            f"no generated inputs suit the reference; {refusals[0] if refusals else 'too large'}"
-        )
+        reason = refusals[0] if refusals else "they would be too large"
+        message = f"no generated inputs suit the reference: {reason}"
         raise EshkolError("reference", message, hint="pass real ones with --inputs IN.npz")
     return answers
 

@@ -61,12 +61,12 @@ def _compare(check: partial[Check], ours: np.ndarray, theirs: np.ndarray, limit:
     if np.isnan(theirs).any() or not finite.any():
         return check("not checked", note="both give values that are not finite")
     if not theirs.any():
-        return check("not checked", note="both give nothing but zeros")
+        return check("not checked", *measured, note="both give nothing but zeros")
     return check("pass", *measured)
 
 
 def _empty(check: partial[Check]) -> Check:
-    return check("not checked", note="it is empty")
+    return check("not checked", 0.0, 0.0, 0.0, note="it is empty")
 
 
 def typical_size(values: np.ndarray) -> float:

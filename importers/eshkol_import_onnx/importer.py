@@ -20,4 +20,4 @@ def import_proto(proto: onnx.ModelProto, path: Path) -> Port:
     """`path` is where the model's external data is looked for, and what messages call it."""
     model = load_model(proto, path)
     original = Original("onnx", opset=model.opset)
-    return port_graph(translate(model), path.stem, original, dict(model.ir.metadata_props))
+    return port_graph(translate(model), path.stem, original, dict(model.content.metadata_props))

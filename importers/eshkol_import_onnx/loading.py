@@ -23,7 +23,7 @@ DEFAULT_DOMAINS = ("", "ai.onnx")
 class OnnxModel:
     """A model with its functions inlined. `nodes` are those that the outputs need, in order."""
 
-    ir: ir.Model
+    content: ir.Model
     path: Path
     opset: int
     nodes: list[ir.Node]

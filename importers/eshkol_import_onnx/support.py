@@ -34,7 +34,7 @@ def refuse_unsupported(model: OnnxModel) -> None:
     """Raise one error that lists every operator, and every attribute, that has no translation."""
     found: Counter[str] = Counter()
     for node in (inner for outer in model.nodes for inner in with_subgraphs(outer)):
-        version = model.ir.opset_imports.get(node.domain, model.opset)
+        version = model.content.opset_imports.get(node.domain, model.opset)
         title = f"{node.op_type} ({node.domain or 'ai.onnx'}, opset {version})"
         if node.op_type == "Constant" and node.domain in DEFAULT_DOMAINS:
             continue
@@ -104,7 +104,7 @@ def check_against_schema(node: ir.Node, opset: int) -> None:
     for name, declared in schema.attributes.items():
         given = node.attributes.get(name)
         rules.require(given is not None or not declared.required, f"lacks its attribute {name}")
-        fits = given is None or int(given.type) == int(declared.type)
+        fits = given is None or given.type.name == declared.type.name
         rules.require(fits, f"has an attribute {name} of the wrong type")
     unknown = node.attributes.keys() - schema.attributes.keys()
     rules.require(

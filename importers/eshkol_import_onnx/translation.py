@@ -45,7 +45,7 @@ class _Translation:
         self.sizes: dict[str, sizes.Size] = {}
 
     def run(self) -> Graph:
-        source = self.model.ir.graph
+        source = self.model.content.graph
         with recording(self.graph) as recorder:
             for value in source.initializers.values():
                 with self._blaming(f"the initializer {value.name}"):
@@ -125,7 +125,7 @@ class _Translation:
 
     def _is_merged_weight(self, node: ir.Node) -> bool:
         """PyTorch stores weights of equal value once, and restores each one's name by Identity."""
-        from_pytorch = self.model.ir.producer_name == "pytorch" and node.op_type == "Identity"
+        from_pytorch = self.model.content.producer_name == "pytorch" and node.op_type == "Identity"
         return from_pytorch and not scope_of(node) and not node.outputs[0].is_graph_output()
 
     def _constant(self, node: ir.Node) -> np.ndarray:

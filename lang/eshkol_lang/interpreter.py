@@ -42,7 +42,8 @@ def read_file(path: Path) -> Source:
 def find_on_disk(name: str, requirer: Source) -> Source | None:
     """Look beside the requiring file, in the working folder, and then along `ESHKOL_PATH`."""
     extra = filter(None, os.environ.get("ESHKOL_PATH", "").split(os.pathsep))
-    paths = (Path(folder, f"{name}.esk") for folder in (Path(requirer.name).parent, ".", *extra))
+    folders = Path(requirer.name).parent, Path(), *map(Path, extra)
+    paths = (folder / f"{name}.esk" for folder in folders)
     return next((read_file(Path(os.path.normpath(p))) for p in paths if p.is_file()), None)
 
 

@@ -31,7 +31,8 @@ def _read_gemm(
     def scaled(x: Abstract, factor: float) -> Abstract:
         return x if factor == 1 else ops.multiply(x, factor)
 
-    rules.require(a.ndim == b.ndim == 2, "needs two matrices")
+    rules.require(a.ndim and b.ndim == 2, "needs a matrix as its second input")
+    transA = transA and a.ndim > 1
     product = ops.matmul(ops.transpose(a) if transA else a, ops.transpose(b) if transB else b)
     product = scaled(product, alpha)
     return product if c is None or beta == 0 else ops.add(product, scaled(c, beta))
@@ -189,8 +190,9 @@ def _write_group_norm(
 def _read_local_norm(x: Abstract, *, alpha: float, beta: float, bias: float, size: int) -> Abstract:
     others = x.ndim - 2
     padding = [((size - 1) // 2, size // 2), *[(0, 0)] * others]
-    squares = ops.unsqueeze(ops.square(x), 1)
+    squares = ops.unsqueeze(ops.square(_wide(x)), 1)
     means = ops.avg_pool(
         squares, [size, *[1] * others], stride=1, padding=padding, count_padding=True
     )
-    return ops.divide(x, ops.power(ops.add(bias, ops.multiply(alpha, ops.squeeze(means, 1))), beta))
+    divisor = ops.power(ops.add(bias, ops.multiply(alpha, ops.squeeze(means, 1))), beta)
+    return ops.cast(ops.divide(_wide(x), divisor), x.dtype)

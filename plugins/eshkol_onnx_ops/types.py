@@ -8,7 +8,7 @@ from eshkol_lang.tensors import dtypes
 from eshkol_onnx_ops.table import Unsupported
 
 _CODES = {dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in dtypes.BY_NAME.values()}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_DTYPES: dict[int, dtypes.DType] = {code: dtype for dtype, code in _CODES.items()}
 
 
 def to_code(dtype: dtypes.DType) -> int:

@@ -40,7 +40,7 @@ def binder(form: Form) -> Binder:
         case [Name() as name] if name is form:
             return Binder(name)
         case [Name() as name, colon, type_, *value] if is_name(colon, ":") and len(value) < 2:
-            return Binder(name, type_, *value)
+            return Binder(name, type_, value[0] if value else None)
         case [Name() as name, value]:
             return Binder(name, None, value)
     raise syntax_error(form, "expected a name, [name value] or [name : Type]")

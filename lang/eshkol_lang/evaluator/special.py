@@ -36,7 +36,7 @@ from eshkol_lang.syntax.writer import mention
 
 
 def _quote(form: Group, scope: Scope) -> Node:
-    return nodes.Constant(to_datum(*parts(form, "(quote datum)", 1)))
+    return nodes.Constant(to_datum(parts(form, "(quote datum)", 1)[0]))
 
 
 def _if(form: Group, scope: Scope) -> Node:

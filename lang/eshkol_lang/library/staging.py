@@ -77,10 +77,10 @@ class _Survey:
             dtypes.in_effect(dtypes.F32),
             dtypes.in_effect(dtypes.F64),
         ]
-        waiting = [procedure, *(float if _is_inexact(a) else a for a in arguments)]
+        waiting: list[Any] = [procedure, *(float if _is_inexact(a) else a for a in arguments)]
         while waiting:
             value = waiting.pop()
-            kind = Pair if isinstance(value, Pair) else type(value)
+            kind: Any = Pair if isinstance(value, Pair) else type(value)
             if kind not in _PARTS:
                 self.complete &= not isinstance(value, Scalar | machine.Continuation)
                 key.append((kind, value.hex() if kind is float else value))

@@ -97,7 +97,9 @@ def _content(call: Call, result: TensorType) -> np.ndarray | None:
             operands[0].content if result.dtype.kind == "i" and result.dtype.itemsize > 2 else None
         )
     if call.op is ops.product and operands[0].ndim == 1 and sizes.product(result.shape) == 1:
-        return np.full(result.shape, sizes.product(operands[0].content.tolist()), object)
+        return np.full(
+            (1,) * len(result.shape), sizes.product(operands[0].content.tolist()), object
+        )
     if call.op in ON_SIZES:
         each = np.frompyfunc(ON_SIZES[call.op], len(operands), 1)
         content = np.asarray(each(*(operand.content.astype(object) for operand in operands)))

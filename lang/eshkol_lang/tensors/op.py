@@ -7,6 +7,7 @@ handler computes with JAX. Others check, record or change the call.
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -146,8 +147,8 @@ Handler = Callable[[Call], Any]
 
 def execute(call: Call) -> Any:
     """Compute `call` with JAX. This is the default handler."""
-    result = call.result_type()
-    small = isinstance(result, TensorType) and np.prod(result.shape) <= _SMALL_CONSTANT
+    shape = getattr(call.result_type(), "shape", None)
+    small = shape is not None and math.prod(shape) <= _SMALL_CONSTANT
     if small and all(is_constant(tensor) for _, tensor in call.tensors()):
         with jax.ensure_compile_time_eval():
             return _compute(call)

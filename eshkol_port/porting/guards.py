@@ -1,0 +1,83 @@
+"""Keeping the branch that `where` does not choose out of the gradient.
+
+`(where (> x 0) (sqrt x) 0)` has the right value, but its gradient multiplies 0 by the slope of
+`sqrt` at a negative number, which is NaN. So the op gets a harmless operand where it is not chosen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from eshkol_lang import ops
+from eshkol_lang.ops.inference import abstracted, infer
+from eshkol_lang.tensors import dtypes, rules
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.op import Call
+from eshkol_port.graph.extents import Value
+from eshkol_port.graph.graph import Graph, Node
+from eshkol_port.porting.patterns import scalar
+
+# The parameter at which each op can go wrong, and a value at which it does not.
+_HARMLESS = {
+    **dict.fromkeys([ops.sqrt, ops.log], ("x", 1)),
+    **dict.fromkeys([ops.exp, ops.asin, ops.acos, ops.atanh], ("x", 0)),
+    ops.acosh: ("x", 2),
+    ops.divide: ("b", 1),
+    ops.power: ("base", 1),
+}
+
+
+def guard_branches(graph: Graph) -> None:
+    producers, users = graph.producers(), graph.users()
+    for choice in [node for node in graph.nodes if node.op is ops.where]:
+        for side in ("then", "otherwise"):
+            branch = set(_branch(choice.call[side], choice, producers, users))
+            bare = (n for n in branch if not _is_guarded(n, choice.call["test"], producers))
+            guards = {node: guard for node in bare if (guard := _guard(node, choice, side))}
+            if guards:  # The test may come later than the branch, so the branch moves up to it.
+                moved = [
+                    n for node in graph.nodes if node in branch for n in (guards.get(node), node)
+                ]
+                graph.nodes = [node for node in graph.nodes if node not in branch]
+                at = graph.nodes.index(choice)
+                graph.nodes[at:at] = filter(None, moved)
+                producers, users = graph.producers(), graph.users()
+
+
+def _branch(
+    value: Abstract,
+    reader: Node,
+    producers: Mapping[Value, Node],
+    users: Mapping[Value, Sequence[Node | None]],
+) -> Iterator[Node]:
+    """Yield the elementwise nodes behind `value` whose results go nowhere else."""
+    waiting = [(value, reader)]
+    while waiting:
+        value, reader = waiting.pop()
+        node = producers.get(value)
+        is_elementwise = node and node.op.rule is rules.elementwise and node.op is not ops.where
+        if node and is_elementwise and dtypes.is_float(value.dtype) and users[value] == [reader]:
+            yield node
+            waiting += [(operand, node) for operand in node.operands]
+
+
+def _is_guarded(node: Node, test: Abstract, producers: Mapping[Value, Node]) -> bool:
+    sources = filter(None, map(producers.get, node.operands))
+    return any(source.op is ops.where and source.call["test"] is test for source in sources)
+
+
+def _guard(node: Node, choice: Node, side: str) -> Node | None:
+    """Give `node` a guarded operand if it needs one, and return the node that makes it."""
+    parameter, harmless = _HARMLESS.get(node.op, ("", 0))
+    if not parameter or node.call[parameter].content is not None:
+        return None
+    if node.op is ops.power and scalar(node.call["exponent"]) in (1, 2, 3, 4):
+        return None
+    test, operand, shape = choice.call["test"], node.call[parameter], node.tensors[0].shape
+    if rules.broadcast(test.shape, shape) != shape:
+        return None
+    sides = (operand, harmless) if side == "then" else (harmless, operand)
+    call = abstracted(ops.where.bind(test, *sides))
+    guard = Node(call, infer(call), node.scope, node.span)
+    node.call = Call(node.op, node.call.arguments | {parameter: guard.result})
+    return guard
