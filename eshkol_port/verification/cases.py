@@ -81,7 +81,8 @@ def _declared(given: Input) -> tuple[dtypes.DType, list[int | str]]:
 
 def _choose_sizes(forms: Sequence[Sequence[int | str]], batch: int, other: int) -> dict:
     names = [size for form in forms for size in form if isinstance(size, str)]
-    batches = [n for n in names if "batch" in n.lower()] or [form[0] for form in forms if form]
+    firsts = [name for name in names if any(name in form[:1] for form in forms)]
+    batches = [name for name in names if "batch" in name.lower()] or firsts
     return {name: batch if name in batches else other for name in names}
 
 

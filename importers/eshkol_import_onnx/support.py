@@ -104,7 +104,7 @@ def check_against_schema(node: ir.Node, opset: int) -> None:
     for name, declared in schema.attributes.items():
         given = node.attributes.get(name)
         rules.require(given is not None or not declared.required, f"lacks its attribute {name}")
-        fits = given is None or given.type.name == declared.type.name
+        fits = given is None or given.type.value == declared.type.value  # type: ignore[attr-defined]
         rules.require(fits, f"has an attribute {name} of the wrong type")
     unknown = node.attributes.keys() - schema.attributes.keys()
     rules.require(

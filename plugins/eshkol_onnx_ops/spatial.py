@@ -181,7 +181,13 @@ def _pool_row(op_type: str, op: Op) -> None:
         attributes = _attributes(window, x) | ({"count_include_pad": 1} if count_padding else {})
         if op is ops.avg_pool and "dilations" in attributes:
             out.needs_opset(19, "a dilated avg-pool")
-        return out.node(op_type, x, ceil_mode=int(ceil and not window.same), **attributes)
+        ceil = ceil and not window.same
+        pooled = out.node(op_type, x, ceil_mode=int(ceil), **attributes)
+        if not ceil or out.opset >= 22:
+            return pooled
+        # Older shape inference counts a last window that starts in the padding. Runtimes do not.
+        ends = [window.positions(axis, size, ceil) for axis, size in enumerate(x.shape[2:])]
+        return out.node("Slice", pooled, *map(out.sizes, ([0] * len(ends), ends, range(2, x.ndim))))
 
 
 _pool_row("MaxPool", ops.max_pool)

@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from eshkol_port import EshkolError, load, verify
+from support.models import edit, normal, parse, port
+
+
+def statuses(report, kind):
+    return {check.name: check.status for check in report.checks if check.kind == kind}
+
+
+def layer(tmp_path, last="Tanh(h)"):
+    text = f"(float[n, 3] x) => (float[n, 2] y) {{h = MatMul(x, w)  y = {last}}}"
+    return port(parse(text, w=normal(3, 2)), tmp_path)
+
+
+def test_a_correct_transformer_passes_with_every_weight_checked(tiny):
+    report = verify(load(tiny), gradients=True)
+    assert report.passed
+    assert len({check.case for check in report.checks}) == 3
+    assert list(statuses(report, "gradient").values()) == ["pass"] * 36
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(gelu ", "(relu "),
+        ("-10000.0", "0.0"),
+        ("(layer-norm total p.norm)", "(layer-norm total p.norm :eps 1e-2)"),
+        ("(linear x p.attention.key)", "(linear x p.attention.query)"),
+        ("(gather x 0 :axis 1)", "x"),
+        ("[batch sequence 32])]", "[2 16 32])]"),
+    ],
+)
+def test_a_wrong_port_fails(old, new, tiny):
+    edit(tiny, old, new)
+    assert "fail" in {check.status for check in verify(load(tiny)).checks}
+
+
+def test_small_outputs_are_held_to_their_own_size(tmp_path):
+    port(parse("(float[4] x) => (float[4] y) <float k = {1e-7}> {y = Mul(x, k)}"), tmp_path)
+    edit(tmp_path / "port", "1e-7", "1.01e-7")
+    assert not verify(load(tmp_path / "port"))
+
+
+def test_a_masks_huge_values_do_not_hide_an_error_elsewhere(tmp_path):
+    text = """(float[9] x) => (float[9] y) <float low = {-1e30}, float zero = {0}> {
+                kept = Greater(x, zero)  t = Tanh(x)  y = Where(kept, t, low) }"""
+    assert verify(port(parse(text), tmp_path), gradients=True)
+    edit(tmp_path / "port", "tanh", "sin")
+    assert not verify(load(tmp_path / "port"))
+
+
+@pytest.mark.parametrize(
+    "wrong", ["(stop-gradient p.w)", "(+ (* 0.999 p.w) (stop-gradient (* 0.001 p.w)))"]
+)
+def test_a_wrong_gradient_fails_though_the_values_agree(wrong, tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "p.w", wrong)
+    report = verify(load(tmp_path / "port"), gradients=True)
+    assert statuses(report, "value") == {"y": "pass"}
+    assert statuses(report, "gradient") == {"w": "fail", "x": "pass"}
+
+
+def test_a_nan_gradient_fails(tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "p.w", "(+ p.w (sqrt (* 0 p.w)))")
+    report = verify(load(tmp_path / "port"), gradients=True)
+    assert [check.note for check in report.checks if check.name == "w"] == [
+        "its gradient is not finite"
+    ]
+
+
+def test_a_kink_at_the_inputs_is_not_checked_and_not_failed(tmp_path):
+    report = verify(
+        layer(tmp_path, "Relu(h)"),
+        inputs={"x": [[0, 0, 0], [1, 2, 3], [-1, -2, -3]]},
+        gradients=True,
+    )
+    assert statuses(report, "gradient") == {"w": "pass", "x": "not checked"}
+
+
+@pytest.mark.parametrize("body", ["z = Sub(x, x)  y = Div(z, z)", "y = Sub(x, x)"])
+def test_nan_or_zeros_on_both_sides_is_no_pass(body, tmp_path):
+    report = verify(port(parse(f"(float[3] x) => (float[3] y) {{{body}}}"), tmp_path))
+    assert statuses(report, "value") == {"y": "not checked"}
+    assert json.loads(report.to_json())["passed"] is False
+
+
+def test_inputs_move_into_the_domain_of_a_logarithm(tmp_path):
+    assert verify(port(parse("(float[n, 9] x) => (float[n, 9] y) {y = Log(x)}"), tmp_path))
+
+
+def test_free_channels_get_the_size_that_the_weights_need(tmp_path):
+    text = "(float[b, c, h, w] x) => (float[b, 2, ?, ?] y) {y = Conv(x, k)}"
+    report = verify(port(parse(text, k=normal(2, 3, 9, 9)), tmp_path))
+    assert report.passed
+    assert all("c=3" in check.case for check in report.checks)
+
+
+def test_the_original_must_be_the_file_that_was_imported(tmp_path):
+    model = layer(tmp_path)
+    other = parse("(float[n, 3] x) => (float[n, 2] y) {y = MatMul(x, w)}", w=np.ones((3, 2), "f"))
+    onnx.save(other, tmp_path / "model.onnx")
+    with pytest.raises(EshkolError, match="SHA-256"):
+        verify(model)
+    assert not verify(model, tmp_path / "model.onnx")
+    (tmp_path / "model.onnx").unlink()
+    with pytest.raises(EshkolError, match="--against"):
+        verify(model)

@@ -1,0 +1,153 @@
+"""Files that must be refused, and files that look odd but are sound."""
+
+import csv
+import pickle
+import re
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+
+from eshkol_port import EshkolError, import_model
+from support.models import (
+    SHARED,
+    assert_same_outputs,
+    export,
+    needs_shared,
+    normal,
+    parse,
+    run_onnxruntime,
+)
+
+FEED = {"x": normal(2, 8)}
+
+
+def linear():
+    return parse("(float[n, 8] x) => (float[n, 8] y) {y = MatMul(x, w)}", w=normal(8, 8))
+
+
+def save_external(folder):
+    folder.mkdir(exist_ok=True)
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(linear(), folder / "model.onnx", **options)
+    return folder / "model.onnx"
+
+
+def refusal(path):
+    with pytest.raises(EshkolError) as caught:
+        import_model(path)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"<!DOCTYPE html><html>", "web page"),
+        (b"just some text", "not an ONNX model"),
+        (pickle.dumps([1]), "pickle, which is never opened"),
+        (safetensors.numpy.save({"w": normal(2)}), "safetensors"),
+        (linear().SerializeToString()[:150], "cut short"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_model_is_called_what_it_is(content, expected, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(content)
+    assert expected in refusal(tmp_path / "model.onnx")
+
+
+def test_a_checkpoint_is_recognised_without_being_opened(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.onnx", "w") as archive:
+        archive.writestr("archive/data.pkl", b"")
+    assert "PyTorch checkpoint" in refusal(tmp_path / "model.onnx")
+
+
+def test_a_model_is_known_by_its_content_and_not_its_suffix(tmp_path):
+    (tmp_path / "download").write_bytes(linear().SerializeToString())
+    assert_same_outputs(import_model(tmp_path / "download")(FEED), run_onnxruntime(linear(), FEED))
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "expected"),
+    [
+        ("y = Add(x, ghost)", 17, "nothing defines ghost"),
+        ("a = Relu(y)  y = Relu(a)", 17, "cycle"),
+        ("y = Relu(x)", 99, "opset 99"),
+        ("y = Relu<slope = 2>(x)", 17, "slope"),
+        ("y = Concat(x, x)", 17, "lacks its attribute axis"),
+        ("y = MatMul(x, x)", 17, "inner sizes"),
+    ],
+)
+def test_an_unsound_graph_is_refused_with_its_fault(body, opset, expected, tmp_path):
+    onnx.save(parse(f"(float[2, 3] x) => (float[2, 3] y) {{{body}}}", opset), tmp_path / "m.onnx")
+    assert expected in refusal(tmp_path / "m.onnx")
+
+
+def test_external_data_is_found_beside_the_model(tmp_path):
+    model = import_model(save_external(tmp_path / "elsewhere"))
+    assert_same_outputs(model(FEED), run_onnxruntime(linear(), FEED))
+
+
+def test_external_data_may_be_linked_as_in_a_hubs_cache(tmp_path):
+    save_external(tmp_path / "blobs")
+    (tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "w.bin"):
+        blob = (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / f"{len(name)}f")
+        (tmp_path / "snapshot" / name).symlink_to(blob)
+    model = import_model(tmp_path / "snapshot" / "model.onnx")
+    assert_same_outputs(model(FEED), run_onnxruntime(linear(), FEED))
+
+
+def test_external_data_that_is_short_missing_or_outside_is_named(tmp_path):
+    path = save_external(tmp_path)
+    (tmp_path / "w.bin").write_bytes(b"1234")
+    assert "w.bin is cut short" in refusal(path)
+    (tmp_path / "w.bin").unlink()
+    assert "w.bin, which is missing" in refusal(path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = "../w.bin"
+    path.write_bytes(model.SerializeToString())
+    assert "outside the model's folder" in refusal(path)
+
+
+def shared_rows(table):
+    path = SHARED / "onnx" / table
+    return list(csv.reader(path.read_text().splitlines(), delimiter="\t")) if path.exists() else []
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "pattern", "kind"), shared_rows("broken/expect.tsv"))
+def test_each_shared_broken_file_gets_its_message(name, pattern, kind):
+    assert re.search(pattern, refusal(SHARED / "onnx" / "broken" / name), re.IGNORECASE), kind
+
+
+# These need operators that the importer refuses by name.
+UNSUPPORTED = {
+    "if_outer_scope": "If",
+    "loop_outer_scope": "Loop",
+    "lstm_bidirectional_lens": "LSTM",
+    "ms_fused_ops": "com.microsoft",
+    "nms": "NonMaxSuppression",
+    "nonzero": "NonZero",
+    "omitted_optionals": "GRU",
+    "qdq": "QuantizeLinear",
+}
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "tolerance"), shared_rows("cases/index.tsv")[1:])
+def test_each_shared_case_is_right_or_refused(name, tolerance, tmp_path):
+    folder = SHARED / "onnx" / "cases" / name
+    if name in UNSUPPORTED:
+        assert UNSUPPORTED[name] in refusal(folder / "model.onnx")
+        return
+    model = import_model(folder / "model.onnx")
+    exported = export(model, tmp_path)
+    for path in folder.glob("inputs*.npz"):
+        feed = dict(np.load(path))
+        expected = dict(np.load(path.with_name(path.name.replace("inputs", "expected"))))
+        assert_same_outputs(model(feed), expected, float(tolerance))
+        assert_same_outputs(run_onnxruntime(exported, feed), expected, float(tolerance))

@@ -1,0 +1,93 @@
+import codecs
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eshkol_lang.data import Char, Keyword, Symbol, Vector, make_list
+from eshkol_lang.errors import EshkolError, Source
+from eshkol_lang.library.equivalence import is_equal
+from eshkol_lang.syntax.forms import to_datum, to_form
+from eshkol_lang.syntax.layout import lay_out
+from eshkol_lang.syntax.numerals import simplest
+from eshkol_lang.syntax.reader import decode, read
+from eshkol_lang.syntax.writer import write
+
+ATOMS = st.one_of(
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.fractions().map(simplest),
+    st.text(),
+    st.text().map(Symbol),
+    st.text(min_size=1).map(Keyword),
+    st.characters(codec="utf-8").map(Char),
+)
+DATA = st.recursive(
+    ATOMS,
+    lambda inner: st.one_of(
+        st.lists(inner).map(make_list),
+        st.lists(inner).map(Vector),
+        st.builds(make_list, st.lists(inner, min_size=1), inner),
+    ),
+    max_leaves=20,
+)
+
+
+def datum(text):
+    (form,) = read(Source("test.esk", text))
+    return to_datum(form)
+
+
+@given(DATA)
+def test_reading_what_was_written_gives_it_back(value):
+    assert is_equal(datum(write(value)), value)
+
+
+@given(DATA)
+def test_laying_out_a_form_changes_only_its_spaces(value):
+    assert is_equal(datum(lay_out(to_form(value))), value)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("#xff", 255),
+        ("6/4", Fraction(3, 2)),
+        ("-.5e1", -5.0),
+        ("#:eps", Keyword("eps")),
+        ("#| a #| b |# |# #;(c) 1 ; d", 1),
+        (r'"a\x41;\n"', "aA\n"),
+    ],
+)
+def test_a_spelling_means_what_the_standard_says(text, value):
+    assert datum(text) == value
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        codecs.BOM_UTF8 + '(größe\r\n "a\r\nb")'.encode(),
+        '(größe\r "a\rb")'.encode(),
+        '(größe\n "a\nb")'.encode("utf-16"),
+    ],
+)
+def test_byte_order_marks_and_line_endings_do_not_matter(content):
+    assert write(datum(decode("test.esk", content).text)) == r'(größe "a\nb")'
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [
+        ("(define (f x)\n  (+ x 1)\n(define y 2)", "test.esk:1:1"),
+        ("(module m\n  (define (f x)\n    (+ x 1)\n  (define y 2))", "test.esk:2:3"),
+        ("(let ([x 1)) x)", "test.esk:1:7"),
+        ('(display\n "abc)', "test.esk:2:2"),
+        ("(a))", "test.esk:1:4"),
+    ],
+)
+def test_an_unbalanced_bracket_is_reported_where_it_opened(text, place):
+    with pytest.raises(EshkolError) as caught:
+        read(Source("test.esk", text))
+    assert str(caught.value.span) == place
