@@ -187,7 +187,8 @@ def _pool_row(op_type: str, op: Op) -> None:
             return pooled
         # Older shape inference counts a last window that starts in the padding. Runtimes do not.
         ends = [window.positions(axis, size, ceil) for axis, size in enumerate(x.shape[2:])]
-        return out.node("Slice", pooled, *map(out.sizes, ([0] * len(ends), ends, range(2, x.ndim))))
+        starts, axes = out.sizes([0] * len(ends)), out.sizes(range(2, x.ndim))
+        return out.node("Slice", pooled, starts, out.sizes(ends), axes)
 
 
 _pool_row("MaxPool", ops.max_pool)

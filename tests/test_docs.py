@@ -1,0 +1,57 @@
+"""The examples in the README and in docs/ run, and the links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from eshkol_lang.errors import Source
+from eshkol_lang.interpreter import Interpreter
+from eshkol_lang.syntax.reader import read
+from eshkol_lang.syntax.writer import write
+from eshkol_onnx_ops.table import READERS
+from eshkol_port import registry
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def run_scheme(text):
+    """A comment `; => value` after a form says what `write` prints for it."""
+    interpreter = Interpreter(registry.installed())
+    module = interpreter.new_module(source := Source("example", text))
+    for form in read(source):
+        value = interpreter.run(Source("example", form.span.text), module)
+        if claim := re.match(r"\s*; => (.*)", text[form.span.end :]):
+            assert write(value) == claim[1], form.span.text
+
+
+@each_page
+def test_the_examples_run(page, cli, tiny, evaluate):
+    Path("tiny.onnx").rename("model.onnx")
+    data = np.load(Path("data.npz").rename("train.npz"))
+    np.savez("inputs.npz", input_ids=data["input_ids"], attention_mask=data["attention_mask"])
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(compile(text, page.name, "exec", dont_inherit=True), {})
+        elif language == "scheme":
+            run_scheme(text)
+        for line in re.findall("^eshkol-port (.*)", text, re.MULTILINE) if language == "sh" else ():
+            outcome = cli("", *shlex.split(line, comments=True))
+            assert outcome.status == 0, outcome.err
+
+
+@each_page
+def test_the_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / (target or page.name)).read_text("utf-8")
+        headings = [h.lower().replace(" ", "-") for h in re.findall("^#+ (.*)", text, re.MULTILINE)]
+        assert not anchor or anchor in headings
+
+
+def test_the_list_of_onnx_operators_is_the_importers():
+    listed = (ROOT / "docs" / "onnx.md").read_text("utf-8").split("### Operators\n\n")[1]
+    assert set(re.findall(r"\w+", listed.split("\n\n")[0])) == {*READERS, "Constant"}
