@@ -67,6 +67,8 @@ def test_every_gradient_matches_pytorch(model, original, tmp_path):
 
     feed, factors = sentences(2, 16), normal(2, 16, 384)
     source = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    # PyTorch would report 0 for the padding token's row, which is a convention and no derivative.
+    source.embeddings.word_embeddings.padding_idx = None
     output = source(**{name: torch.tensor(x) for name, x in feed.items()})[OUTPUT]
     (output * torch.tensor(factors)).mean().backward()
     theirs = [
