@@ -35,6 +35,7 @@ class Entry:
     plugin: str
     suffixes: tuple[str, ...] = ()
     recognises: Callable[[bytes], bool] | None = None
+    prelude: tuple[str, ...] = ()
 
     def load(self) -> Any:
         try:
@@ -78,9 +79,12 @@ class Registry:
     def optimizer(self, name: str, target: str) -> None:
         self._add("optimizer", name, target)
 
-    def module(self, name: str, target: str) -> None:
-        """Add a `BuiltinModule`, which Eshkol source can require by `name`."""
-        self._add("module", name, target)
+    def module(self, name: str, target: str, *, prelude: Sequence[str] = ()) -> None:
+        """Add a `BuiltinModule`, which Eshkol source can require by `name`.
+
+        Every file has the names in `prelude` without requiring it.
+        """
+        self._add("module", name, target, (), None, tuple(prelude))
 
     def loss(self, name: str, target: str) -> None:
         """Add a loss. Its target is an Eshkol procedure, written `eshkol/module:name`."""
@@ -111,6 +115,7 @@ class Plugins:
                 self.broken[name] = f"{type(error).__name__}: {error}"
                 del registry._entries[count:]
         self.entries = registry._entries
+        self._prelude = {name: entry.name for entry in self.entries for name in entry.prelude}
 
     def all(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == kind]
@@ -132,6 +137,9 @@ class Plugins:
 
     def eshkol_module(self, name: str) -> Any:
         return self.find("module", name).load()
+
+    def eshkol_prelude(self) -> dict[str, str]:
+        return self._prelude
 
 
 def installed() -> Plugins:

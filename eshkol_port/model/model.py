@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.library import random
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port import registry
@@ -60,7 +61,7 @@ class Model:
 
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
             weights, self._roles = settle_weights(port.weights, self._program.declarations)
             self._weights = {path: jnp.asarray(array) for path, array in weights.items()}

@@ -5,7 +5,7 @@ Numbers, booleans and constant strings are Python's own, and `None` is the unspe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -80,6 +80,12 @@ class Pair(Place):
             rest = rest.cdr
         return items, rest
 
+    def contents(self) -> Sequence[Any]:
+        return self.car, self.cdr
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        self.car, self.cdr = contents
+
 
 class BracketPair(Pair):
     """The head of a list that was written `[…]`, so that code built from it is a list again."""
@@ -103,6 +109,31 @@ class Vector(Place):
         self.items = list(items)
         self.born = Clock.now
 
+    def contents(self) -> Sequence[Any]:
+        return tuple(self.items)
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        self.items = list(contents)
+
+
+class MutableString(Place):
+    """A string that `string-set!` can change. A primitive that asks for a `str` gets its text."""
+
+    __slots__ = ("born", "text")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.born = Clock.now
+
+    def __str__(self) -> str:
+        return self.text
+
+    def contents(self) -> Sequence[Any]:
+        return (self.text,)
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        (self.text,) = contents
+
 
 class Tensor(Place):
     """A mutable box around an immutable array, which is concrete, traced or abstract."""
@@ -113,17 +144,25 @@ class Tensor(Place):
         self.array = array
         self.born = Clock.now
 
+    def contents(self) -> Sequence[Any]:
+        return (Tensor(self.array),)
 
-@dataclass(frozen=True, slots=True, eq=False)
+    def restore(self, contents: Sequence[Any]) -> None:
+        self.array = contents[0].array
+
+
 class Scalar:
-    """A Scheme number whose value is being traced. `array` has rank 0."""
+    """A Scheme number whose value is being traced. `array` has rank 0, and integers if exact."""
 
-    array: Any
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Record:
-    """Named fields, read as `record.field`. `name` says in messages which record it is."""
+    """Named fields, read as `record.field`. `name` is its type's, or its place among weights."""
 
     fields: Mapping[str, Any]
     name: str | None = None
@@ -144,3 +183,9 @@ class Box(Place):
     def __init__(self, value: Any) -> None:
         self.value = value
         self.born = Clock.now
+
+    def contents(self) -> Sequence[Any]:
+        return (self.value,)
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        (self.value,) = contents

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
+from eshkol_lang import places
 from eshkol_lang.errors import EshkolError, Source, Span, did_you_mean, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import exports, run_forms
-from eshkol_lang.evaluator.scope import UNSET, Binding, Cell, Module
+from eshkol_lang.evaluator.scope import Binding, Cell, Module
 from eshkol_lang.library import standard
 from eshkol_lang.library.standard import BuiltinModule
 from eshkol_lang.library.weights import Declaration
 from eshkol_lang.syntax.reader import decode, read
+from eshkol_lang.tensors.op import execute, handling
 
 PERMISSIONS = frozenset({"files", "python", "c"})
 
@@ -30,6 +30,9 @@ class Host(Protocol):
     def eshkol_modules(self) -> Iterable[str]: ...
 
     def eshkol_module(self, name: str) -> BuiltinModule: ...
+
+    def eshkol_prelude(self) -> Mapping[str, str]:
+        """Return the module of each name that every file has without requiring it."""
 
 
 def read_file(path: Path) -> Source:
@@ -62,7 +65,6 @@ class Interpreter:
         self.find_source = find_source
         self.modules: dict[str, Module | None] = {}
         self.weights: list[Declaration] = []
-        self.random = np.random.default_rng(0)
 
     def new_module(self, source: Source) -> Module:
         module = Module(self, source)
@@ -86,17 +88,23 @@ class Interpreter:
         source = Source("<text>", text)
         return self.run(source, self.new_module(source))
 
-    def require(self, name: str, requirer: Module) -> None:
+    def require(self, name: str, requirer: Module, prefix: str = "") -> None:
         """Import what the module `name` provides, loading it if this is the first time."""
-        requirer.required.add(name)
-        provided = self._exports(name, requirer.source)
-        requirer.imported |= provided
-        for shadowed in provided.keys() & requirer.undefined.keys():
-            early, binding = requirer.undefined[shadowed], provided[shadowed]
-            if early.value is UNSET and isinstance(binding, Cell):
-                early.value = binding.value
+        provided = self.exports_of(name, requirer.source)
+        requirer.required.update([] if prefix else [name])
+        requirer.adopt({prefix + each: binding for each, binding in provided.items()})
 
-    def _exports(self, name: str, requirer: Source) -> dict[str, Binding]:
+    def preloaded_names(self) -> Mapping[str, str]:
+        return {**self.host.eshkol_prelude(), **standard.PRELUDE} if self.host else standard.PRELUDE
+
+    def preloaded(self, name: str) -> Binding | None:
+        """Return a default binding whose module is loaded on first use."""
+        home = standard.PRELUDE.get(name) or (self.host and self.host.eshkol_prelude().get(name))
+        if not home or standard.BASE.exports is None:
+            return None
+        return self._builtin_exports(self._builtin(home)).get(name)
+
+    def exports_of(self, name: str, requirer: Source) -> dict[str, Binding]:
         if (loaded := self.modules.get(name)) is not None:
             return exports(loaded)
         own = not name.startswith("eshkol/") and not requirer.library
@@ -134,16 +142,26 @@ class Interpreter:
 
     def _builtin_exports(self, builtin: BuiltinModule) -> dict[str, Binding]:
         """Load a built-in module once for the process. It has no authority of its own."""
-        if builtin.exports is None:
-            source, loader, caller = builtin.source(), Interpreter(self.host), site.span
-            module = (
-                Module(loader, source) if builtin is standard.BASE else loader.new_module(source)
-            )
-            builtin.install(module)
-            _fix(module)
-            loader.run(source, module)
-            _fix(module)
-            builtin.exports, site.span = exports(module), caller
+        if builtin.exports is not None:
+            return builtin.exports
+        if builtin.module is not None:  # It is loading, and a module that it uses needs it.
+            return exports(builtin.module)
+        source, loader, caller = builtin.source(), Interpreter(self.host), site.span
+        module = Module(loader, source) if builtin is standard.BASE else loader.new_module(source)
+        builtin.install(module)
+        _fix(module)
+        builtin.module = module
+        included: dict[str, Binding] = {}
+        try:
+            with places.untraced(), handling(execute):
+                for name in builtin.includes:
+                    included |= loader.exports_of(name, source)
+                module.adopt(included)
+                loader.run(source, module)
+        finally:
+            builtin.module, site.span = None, caller
+        _fix(module)
+        builtin.exports = included | exports(module)
         return builtin.exports
 
     def undefined(self, cell: Cell, span: Span | None) -> EshkolError:

@@ -1,15 +1,17 @@
 """Mutable places, and the rule that a trace changes nothing outside itself.
 
 A trace runs a function once to record its ops. A write to something older than the trace, or any
-input or output, would happen once instead of on each call. So it stops the trace first.
+input or output, would happen once instead of on each call. So it stops the trace first, unless the
+trace keeps a journal and makes the write one of its results.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from eshkol_lang.errors import EshkolError
 
@@ -26,26 +28,50 @@ class Place:
     __slots__ = ()
     born: int
 
+    def contents(self) -> Sequence[Any]:
+        """Return a copy of all that the place holds: Eshkol values, or hashable Python ones."""
+        raise NotImplementedError
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        """Make the place hold what `contents` gave."""
+        raise NotImplementedError
+
 
 class TraceStopped(EshkolError):
     """The traced code did something that a trace cannot record. It has not happened yet."""
 
 
-@dataclass(frozen=True)
+Journal = dict[Place, Sequence[Any]]
+"""The older places that were written, and what they held before."""
+
+
+@dataclass
 class Trace:
-    purpose: str
+    """`purpose` ends "code that is …". A trace without one only watches, and stops nothing.
+
+    A `staged` trace builds a program for JAX. Places are `pinned` once it has copied them,
+    because a write would then reach only one of the two.
+    """
+
+    purpose: str | None
     start: int
-    writable: set[int] = field(default_factory=set)
+    parent: Trace | None
+    staged: bool
+    journal: Journal | None
+    writable: set[Place] = field(default_factory=set)
+    pinned: set[Place] = field(default_factory=set)
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
-def tracing(purpose: str) -> Iterator[Trace]:
-    """Guard older places while a function is traced. `purpose` ends "code that is …"."""
+def tracing(
+    purpose: str | None, *, staged: bool = False, journal: Journal | None = None
+) -> Iterator[Trace]:
+    """Guard older places while a function is traced."""
     Clock.now += 1
-    trace = Trace(purpose, Clock.now)
+    trace = Trace(purpose, Clock.now, _trace.get(), staged, journal)
     token = _trace.set(trace)
     try:
         yield trace
@@ -53,28 +79,62 @@ def tracing(purpose: str) -> Iterator[Trace]:
         _trace.reset(token)
 
 
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run something that is no part of the traced function, such as loading a library."""
+    token = _trace.set(None)
+    try:
+        yield
+    finally:
+        _trace.reset(token)
+
+
+def _traces() -> Iterator[Trace]:
+    trace = _trace.get()
+    while trace:
+        yield trace
+        trace = trace.parent
+
+
 def is_tracing() -> bool:
-    return _trace.get() is not None
+    return any(trace.purpose for trace in _traces())
+
+
+def is_staging() -> bool:
+    return any(trace.staged for trace in _traces())
+
+
+def pin(place: Place) -> None:
+    for trace in _traces():
+        if trace.purpose:
+            trace.pinned.add(place)
 
 
 def before_write(place: Place, action: str) -> None:
-    """Stop the trace if `place` is older than it."""
+    """Stop the trace if `place` is older than it, or else note the write."""
     trace = _trace.get()
-    if trace and place.born < trace.start and id(place) not in trace.writable:
-        raise stop(f"{action} changes something made outside")
+    while trace:
+        if place in trace.pinned:
+            raise stop(f"{action} changes something that was copied by")
+        if place.born < trace.start and trace.journal is not None:
+            if place not in trace.journal:
+                trace.journal[place] = place.contents()
+        elif place.born < trace.start and place not in trace.writable:
+            raise stop(f"{action} changes something made outside")
+        trace = trace.parent
 
 
 def before_effect(action: str) -> None:
     """Stop the trace, if there is one: `action` reaches outside the program."""
-    if _trace.get():
+    if _trace.get() and is_tracing():
         raise stop(f"{action} has an effect outside")
 
 
-def stop(reason: str) -> TraceStopped:
+def stop(reason: str, hint: str | None = None) -> TraceStopped:
     """Return the error that ends the current trace. `reason` leads up to "code that is …"."""
-    trace = _trace.get()
+    purposes = [trace.purpose for trace in _traces() if trace.purpose]
     return TraceStopped(
         "untraceable",
-        f"{reason} code that is {trace.purpose if trace else 'traced by JAX'}",
-        hint="such code must be a pure function of its tensors: move this form out of it",
+        f"{reason} code that is {purposes[-1] if purposes else 'traced by JAX'}",
+        hint=hint or "such code must be a pure function of its tensors: move this form out of it",
     )

@@ -10,9 +10,17 @@ import numpy as np
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_onnx_ops.table import Emitter, Unsupported, reads, same, writes
+from eshkol_onnx_ops.table import Emitter, Unsupported, reads, writes
 
-same("MatMul", ops.matmul)
+writes(ops.matmul)(lambda out, a, b: out.node("MatMul", a, b))
+
+
+@reads("MatMul")
+def _read_matmul(a: Abstract, b: Abstract) -> Abstract:
+    # In source, `matmul` of two vectors keeps one axis.
+    return ops.einsum("i,i->", [a, b]) if a.ndim == b.ndim == 1 else ops.matmul(a, b)
+
+
 reads("Einsum")(lambda *xs, equation: ops.einsum(equation, xs))
 writes(ops.einsum)(lambda out, equation, tensors: out.node("Einsum", *tensors, equation=equation))
 

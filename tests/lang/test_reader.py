@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from eshkol_lang.data import Char, Keyword, Symbol, Vector, make_list
 from eshkol_lang.errors import EshkolError, Source
-from eshkol_lang.library.equivalence import is_equal
+from eshkol_lang.library.scheme.equivalence import is_equal
 from eshkol_lang.syntax.forms import to_datum, to_form
 from eshkol_lang.syntax.layout import lay_out
 from eshkol_lang.syntax.numerals import simplest

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eshkol_lang.data import NIL, make_list
+from eshkol_lang.data import NIL, Tensor, make_list
 from eshkol_lang.errors import EshkolError, Span
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.fields import read_fields
@@ -24,8 +24,12 @@ from eshkol_lang.evaluator.scope import (
     Special,
 )
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name, respell, syntax_error, to_datum
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.op import as_array
+from eshkol_lang.tensors.parameters import operand
 
 MAX_EXPANSIONS = 10_000
+XLA_MODULE = "eshkol/xla"
 
 _LIST = Primitive("list", lambda *items: make_list(items))
 _FIELDS = Primitive("field access", read_fields)
@@ -57,7 +61,7 @@ def expand(form: Form, scope: Scope) -> Node:
     if isinstance(meaning, Special):
         return meaning.expand(form, scope)
     if form.opener == "#(":
-        return nodes.Constant(to_datum(form))
+        return _vector_literal(form, scope)
     if form.tail or form.opener == "{":
         raise syntax_error(form, "this is not an expression")
     parts = [expand(item, scope) for item in form.items]
@@ -82,6 +86,25 @@ def expand_head(form: Form, scope: Scope) -> tuple[Form, Binding | None]:
 
 def invoke(procedure: Any, operands: Sequence[Node], span: Span | None = None) -> Node:
     return nodes.Apply(nodes.Constant(procedure), operands, span)
+
+
+def _vector_literal(form: Group, scope: Scope) -> Node:
+    """Rows of numbers are a tensor, a new one each time. Anything else is a vector."""
+    if _numeric_shape(form) is None:
+        return nodes.Constant(to_datum(form))
+    numbers = operand(to_datum(form))
+    dtype = dtypes.F32 if XLA_MODULE in scope.module.required else dtypes.F64
+    return invoke(Primitive("#(…)", lambda: Tensor(as_array(numbers, dtypes.in_effect(dtype)))), [])
+
+
+def _numeric_shape(form: Form) -> tuple[int, ...] | None:
+    if isinstance(form, Atom):
+        fits = type(form.value) is float or (type(form.value) is int and abs(form.value) <= 2**53)
+        return () if fits else None
+    if not isinstance(form, Group) or form.opener != "#(" or not form.items:
+        return None
+    row, *others = {_numeric_shape(item) for item in form.items}
+    return None if others or row is None else (len(form.items), *row)
 
 
 def _reference(name: Name, scope: Scope) -> Node:

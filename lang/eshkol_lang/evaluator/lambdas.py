@@ -10,15 +10,13 @@ from eshkol_lang.data import Keyword, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern
-from eshkol_lang.evaluator.expander import expand, expand_body, invoke
+from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import MISSING, Lambda, Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, syntax_error
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors.sizes import Size
-
-TYPED_MODULE = "eshkol/xla"
 
 _IS_MISSING = Primitive("missing?", lambda value: value is MISSING)
 _SIZE = Primitive("size", lambda sizes, name: sizes[name][0])
@@ -101,7 +99,7 @@ def expand_function(
         for b, given in zip(binders, parameters, strict=False)
         if b.value or b.keyword
     ]
-    if patterns and TYPED_MODULE in scope.module.required:
+    if patterns and XLA_MODULE in scope.module.required:
         typed = [(b.name, patterns[b.name.text]) for b in binders if b.name.text in patterns]
         bindings += _size_bindings(name, typed, scope)
     expanded = expand_body(_without_result_type(body), scope, whole)

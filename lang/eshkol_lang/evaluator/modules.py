@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from eshkol_lang.data import NIL, make_list
+from eshkol_lang.data import NIL, Keyword, make_list
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.compiler import evaluate
@@ -78,9 +78,13 @@ def module_name(form: Form) -> str:
 
 
 def _require(form: Group, module: Module) -> None:
-    for item in parts(form, "(require module …)", 1, math.inf):
+    items, prefix = parts(form, "(require module …) or (require module :as name)", 1, math.inf), ""
+    match items:
+        case [_, Atom(value=Keyword(name="as")), Name() as alias]:
+            items, prefix = items[:1], f"{alias.text}/"
+    for item in items:
         site.span = item.span if not module.source.library else site.span
-        module.interpreter.require(module_name(item), module)
+        module.interpreter.require(module_name(item), module, prefix)
 
 
 def _provide(form: Group, module: Module) -> None:

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, TypeVar
 
-from eshkol_lang.data import Keyword, Record, Scalar, Tensor, make_list
+from eshkol_lang import places
+from eshkol_lang.data import Keyword, MutableString, Pair, Record, Scalar, Tensor, make_list
 from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import DEPTH, MAX_DEPTH, Frame, Procedure, Step
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors.abstract import ARRAYS, Abstract, is_constant
+from eshkol_lang.tensors.abstract import ARRAYS, Abstract, concrete, is_constant
 from eshkol_lang.tensors.op import Op
 from eshkol_lang.tensors.parameters import NUMBERS
+from eshkol_lang.tensors.sizes import Size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -153,7 +155,25 @@ class Control(Procedure):
         return primitive.function(k, *arguments)
 
 
-_NOUNS = {"int": "an exact integer", "str": "a string", "Nil": "a list", "Char": "a character"}
+_NOUNS = {"int": "an integer", "str": "a string", "Nil": "a list", "Char": "a character"}
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if isinstance(value, bool):
+        return kind is bool or bool in typing.get_args(kind)
+    return isinstance(value, kind)
+
+
+def _plainer(value: Any) -> Any:
+    """Return the `str` or `int` that `value` can stand for, or else `value`."""
+    if isinstance(value, MutableString):
+        return value.text
+    if isinstance(value, Scalar | Size):
+        elements = None if isinstance(value, Size) else concrete(value.array)
+        if elements is None:
+            raise places.stop("a number that must be fixed is a variable of")
+        value = elements.item()
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def _checked(
@@ -171,11 +191,13 @@ def _checked(
     if not kinds and not options:
         return function
 
-    def check(value: Any, kind: Any) -> None:
-        if kind and (not isinstance(value, kind) or (kind is int and isinstance(value, bool))):
-            noun = (typing.get_args(kind)[-1] if isinstance(kind, UnionType) else kind).__name__
-            wanted = _NOUNS.get(noun, f"a {noun.lower()}")
-            raise EshkolError("wrong-type", f"{name} needs {wanted}, got {mention(value)}")
+    def check(value: Any, kind: Any) -> Any:
+        if kind is None or _is_a(value, kind) or _is_a(value := _plainer(value), kind):
+            return value
+        kinds = typing.get_args(kind) if isinstance(kind, UnionType) else (kind,)
+        nouns = (each.__name__ for each in kinds if each not in (type(None), Pair))
+        wanted = " or ".join(_NOUNS.get(n, f"a {n.lower()}") for n in nouns) or "a pair"
+        raise EshkolError("wrong-type", f"{name} needs {wanted}, got {mention(value)}")
 
     def checked(*arguments: Any) -> Any:
         given: dict[str, Any] = {}
@@ -184,11 +206,9 @@ def _checked(
             positional, given = split_options(name, arguments, options, skip + least)
             if not least <= len(positional) - skip <= most:
                 raise wrong_count(name, least, most, len(positional) - skip)
-        for position, value in enumerate(positional[skip:]):
-            check(value, order[min(position, len(order) - 1)])
-        for option, value in given.items():
-            check(value, kinds.get(options[option]))
-        return function(*positional, **{options[option]: v for option, v in given.items()})
+        values = (check(v, order[min(i, len(order) - 1)]) for i, v in enumerate(positional[skip:]))
+        named = {options[o]: check(v, kinds.get(options[o])) for o, v in given.items()}
+        return function(*positional[:skip], *values, **named)
 
     return checked
 

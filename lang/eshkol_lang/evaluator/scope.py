@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +38,12 @@ class Cell(Place):
         self.value = value
         self.fixed = False
         self.born = Clock.now
+
+    def contents(self) -> Sequence[Any]:
+        return (self.value,)
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        (self.value,) = contents
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +129,18 @@ class Module(Scope):
         self.neighbours: dict[str, Scope] = {}
 
     def find(self, name: str) -> Binding | None:
-        return self.own.get(name) or self.imported.get(name)
+        return self.own.get(name) or self.imported.get(name) or self.interpreter.preloaded(name)
 
     def bind(self, identifier: Identifier, binding: Binding) -> None:
         self.own[identifier.name] = binding
+
+    def adopt(self, bindings: dict[str, Binding]) -> None:
+        """Import `bindings`, also for the code that named one of them before now."""
+        self.imported |= bindings
+        for name in bindings.keys() & self.undefined.keys():
+            early, binding = self.undefined[name], bindings[name]
+            if isinstance(binding, Cell) and early.value is UNSET:
+                early.value = binding.value
 
     def placeholder(self, name: str) -> Cell:
         """Return the cell that a later definition of `name` would fill."""
@@ -138,13 +152,15 @@ class Module(Scope):
 
     def declare(self, name: str) -> Cell:
         """Return this module's own cell for `name`. Until defined, it holds what it shadows."""
-        binding = self.find(name)
+        binding = self.own.get(name) or self.imported.get(name)
         if isinstance(binding, Cell) and binding.module is self:
             return binding
+        binding = binding or (None if self.source.library else self.interpreter.preloaded(name))
         cell = self.own[name] = self.placeholder(name)
         if isinstance(binding, Cell):
             cell.value = binding.value
         return cell
 
     def visible(self) -> Iterator[str]:
-        return (name for name in (*self.own, *self.imported) if not name.startswith("%"))
+        names = *self.own, *self.imported, *self.interpreter.preloaded_names()
+        return (name for name in names if not name.startswith("%"))

@@ -1,8 +1,13 @@
-"""The modules that come with the language."""
+"""The modules that come with the language.
+
+`esk/base.esk` is always loaded. A file in `esk/prelude` is loaded when one of its names is first
+used. Any other file in `esk` is the module that its path names.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
 from typing import Any
@@ -11,27 +16,19 @@ from eshkol_lang.errors import Source
 from eshkol_lang.evaluator import macros, modules, special
 from eshkol_lang.evaluator.procedures import OpProcedure
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
-from eshkol_lang.library import (
-    arithmetic,
-    control,
-    differentiation,
-    equivalence,
-    lists,
-    ports,
-    records,
-    staging,
-    tensors,
-    text,
-    weights,
-)
+from eshkol_lang.library import arithmetic, random, records, scheme, tensor, weights
 from eshkol_lang.syntax.reader import decode
 from eshkol_lang.tensors.op import Op
+from eshkol_lang.transforms import differentiation, staging
+
+_DEFINITION = re.compile(r"^\(define(?:-syntax|-macro)? \(?([^\s()%][^\s()]*)", re.MULTILINE)
 
 
 class BuiltinModule:
     """An Eshkol module made of ops, other values by name, and a file of Eshkol that sees both.
 
-    It exports what the file provides, or else every name that does not start with `%`.
+    It exports what the file provides, or else every name that does not start with `%`. It also
+    passes on the exports of the modules that it `includes`.
     """
 
     def __init__(
@@ -40,9 +37,12 @@ class BuiltinModule:
         ops: Iterable[Op] = (),
         values: Mapping[str, Any] | None = None,
         file: Traversable | None = None,
+        includes: Sequence[str] = (),
     ) -> None:
         self.values = {op.name: OpProcedure(op) for op in ops} | dict(values or {})
         self.file = file
+        self.includes = includes
+        self.module: Module | None = None
         self.exports: dict[str, Binding] | None = None
 
     def source(self) -> Source:
@@ -55,9 +55,15 @@ class BuiltinModule:
             module.own[name] = value if isinstance(value, Binding) else Cell(name, module, value)
 
 
-def _file(name: str) -> Traversable:
-    return resources.files("eshkol_lang") / "esk" / f"{name}.esk"
+def _files(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, Traversable]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _files(entry, f"{prefix}{entry.name}/")
+        elif entry.name.endswith(".esk"):
+            yield prefix + entry.name.removesuffix(".esk"), entry
 
+
+_FILES = dict(_files(resources.files("eshkol_lang") / "esk"))
 
 BASE = BuiltinModule(
     values={
@@ -65,20 +71,27 @@ BASE = BuiltinModule(
         **macros.FORMS,
         **modules.FORMS,
         **arithmetic.library,
-        **control.library,
         **differentiation.library,
-        **equivalence.library,
-        **lists.library,
-        **ports.library,
         **records.library,
-        **text.library,
+        **scheme.VALUES,
+        **tensor.BASE_VALUES,
     },
-    file=_file("base"),
+    file=_FILES.pop("base"),
 )
 
 MODULES = {
+    **{name: BuiltinModule() for name in scheme.PRELOADED_MODULES},
+    **{name: BuiltinModule(file=file) for name, file in _FILES.items()},
     "eshkol/xla": BuiltinModule(
-        ops=tensors.OPS, values={**tensors.library, **staging.library, **weights.FORMS}
+        values={**tensor.XLA_VALUES, **random.library, **staging.library, **weights.FORMS},
+        file=_FILES.get("eshkol/xla"),
     ),
-    "eshkol/losses": BuiltinModule(file=_file("losses")),
 }
+
+PRELUDE = {
+    defined: name
+    for name, file in _FILES.items()
+    if name.startswith("prelude/")
+    for defined in _DEFINITION.findall(file.read_text("utf-8"))
+}
+"""The module of each name that is loaded on first use."""

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from eshkol_lang import places
-from eshkol_lang.data import Keyword, List, Scalar, Symbol, Tensor, Vector
+from eshkol_lang.data import Keyword, List, MutableString, Scalar, Symbol, Tensor, Vector
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import ARRAYS
@@ -33,6 +33,7 @@ Length = Annotated[int, "length"]
 
 REQUIRED = inspect.Parameter.empty
 NUMBERS = (int, float, Fraction, Size, Scalar)
+_STRING = str | MutableString
 _TENSOR_KINDS = {Array: "array", Index: "index", Mask: "mask", Operand: "operand"}
 
 
@@ -158,7 +159,7 @@ def _first_fit(value: Any, readers: Sequence[tuple[str, Callable[[Any], Any]]]) 
 
 
 def _text(value: Any) -> str:
-    return value.name if isinstance(value, Symbol | Keyword) else _fit(value, str)
+    return value.name if isinstance(value, Symbol | Keyword) else str(_fit(value, _STRING))
 
 
 def _choice(value: Any, options: Sequence[str]) -> str:

@@ -5,31 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from eshkol_lang import ops, places
-from eshkol_lang.data import List, Scalar, Tensor, make_list
+from eshkol_lang import ops
+from eshkol_lang.data import List, Tensor, make_list
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.procedures import Library, Primitive, as_number
-from eshkol_lang.evaluator.scope import Contextual, Module
+from eshkol_lang.evaluator.procedures import Library, as_number
+from eshkol_lang.library import random
 from eshkol_lang.library.arithmetic import GENERIC_OPS
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, parameters
-from eshkol_lang.tensors.abstract import concrete, type_of
+from eshkol_lang.tensors.abstract import type_of
 from eshkol_lang.tensors.op import Op, as_array
-from eshkol_lang.tensors.sizes import Size
 
 library = Library(dtypes.BY_NAME)
 
 OPS = [op for op in vars(ops).values() if isinstance(op, Op) and op not in GENERIC_OPS]
-
-
-def elements_of(value: Tensor | Scalar | Size) -> np.ndarray:
-    """Return the numbers in a tensor, for code that decides something by them."""
-    elements = None if isinstance(value, Size) else concrete(value.array)
-    if elements is None:
-        raise places.stop("this needs the values of a tensor or of a free size in")
-    return elements
 
 
 def _read(name: str, wanted: str, convert: Callable[[Any], Any], value: Any) -> Any:
@@ -80,17 +69,10 @@ def _arange(first: Any, stop: Any = None, step: Any = 1, *, dtype: Any = dtypes.
     return Tensor(ops.arange(*bounds, step, dtype=dtype))
 
 
-def _randn_in(module: Module) -> Primitive:
-    def randn(*shape: Any, dtype: Any = dtypes.F32) -> Tensor:
-        """Draws from the standard normal distribution, the same ones in every run."""
-        places.before_effect("randn")
-        like = _zeros(*shape, dtype=dtype).array
-        return Tensor(module.interpreter.random.standard_normal(like.shape).astype(like.dtype))
-
-    return Primitive("randn", randn)
-
-
-library["randn"] = Contextual(_randn_in)
+@library.define("randn")
+def _randn(*shape: Any, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
+    """Draws from the standard normal distribution."""
+    return random.normal(_shape(shape), dtype=dtype, key=key)
 
 
 @library.define("tensor?")

@@ -20,9 +20,9 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, as_number
 from eshkol_lang.evaluator.scope import Cell
-from eshkol_lang.library.trees import tree_map
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.transforms.trees import tree_map
 
 library = Library()
 
@@ -140,7 +140,7 @@ class _Program:
             with places.tracing("compiled") as trace:
                 for tensor, array in zip(survey.tensors, arrays, strict=True):
                     tensor.array = array
-                    trace.writable.add(id(tensor))
+                    trace.writable.add(tensor)
                 result, failure = failures.collect(
                     lambda: machine.call(survey.procedure, *arguments)
                 )

@@ -12,11 +12,11 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, as_number, is_number
-from eshkol_lang.library.trees import leaves, refill
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
+from eshkol_lang.transforms.trees import leaves, refill
 
 library = Library()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from eshkol_lang.data import Pair, Record, Scalar, Tensor, Vector
 from eshkol_lang.evaluator.procedures import Library
-from eshkol_lang.library.tensors import elements_of
+from eshkol_lang.library.elements import elements_of
 from eshkol_lang.tensors.sizes import Size
 
 library = Library()

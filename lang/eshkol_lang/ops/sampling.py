@@ -1,0 +1,70 @@
+"""Random draws as pure functions of a key, which is two `u32`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+
+from eshkol_lang.tensors import dtypes, rules
+from eshkol_lang.tensors.abstract import Abstract, TensorType
+from eshkol_lang.tensors.op import op
+from eshkol_lang.tensors.parameters import Array, Length, Operand
+from eshkol_lang.tensors.sizes import Shape
+
+_KEY = TensorType(dtypes.BY_NAME["u32"], (2,))
+
+
+def _drawn(key: Abstract, shape: Shape, dtype: dtypes.DType) -> TensorType:
+    is_key = (key.dtype, key.shape) == (_KEY.dtype, _KEY.shape)
+    rules.require(is_key, "needs a key", "make one with (random-key seed)")
+    return TensorType(dtypes.in_effect(dtype), rules.natural(shape))
+
+
+def _floats(key: Abstract, shape: Shape, dtype: dtypes.DType) -> TensorType:
+    rules.require(dtypes.is_float(dtype), f"cannot draw {dtypes.name_of(dtype)}")
+    return _drawn(key, shape, dtype)
+
+
+def _keys(key: Abstract, count: int) -> list[TensorType]:
+    return [_KEY] * len(range(*_drawn(key, (count,), _KEY.dtype).shape))  # type: ignore[arg-type]
+
+
+def _below(key: Abstract, shape: Shape, limit: int) -> TensorType:
+    rules.require(0 < limit < 2**63, f"cannot draw an integer below {limit}")
+    return _drawn(key, shape, dtypes.I64)
+
+
+def _typed(key: Array) -> Array:
+    """Name the algorithm, so that no setting of JAX changes what a key draws."""
+    return jax.random.wrap_key_data(key, impl="threefry2x32")
+
+
+@jax.jit(static_argnums=1)
+def _split(key: Array, count: int) -> list[Array]:
+    return list(jax.random.key_data(jax.random.split(_typed(key), count)))
+
+
+@op("split-key", rule=_keys)
+def split_key(key: Operand, count: int, /) -> list[Array]:
+    return _split(key, count)
+
+
+@op("random-uniform", rule=_floats)
+def uniform(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Array:
+    return jax.random.uniform(_typed(key), shape, dtype)
+
+
+@op("random-normal", rule=_floats)
+def normal(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Array:
+    return jax.random.normal(_typed(key), shape, dtype)
+
+
+@op("random-integers", rule=_below)
+def integers(key: Operand, shape: Sequence[Length], limit: int, /) -> Array:
+    return jax.random.randint(_typed(key), shape, 0, limit)
+
+
+@op("random-permutation", rule=lambda key, count: _drawn(key, (count,), dtypes.I64))
+def permutation(key: Operand, count: int, /) -> Array:
+    return jax.random.permutation(_typed(key), count)

@@ -1,0 +1,1 @@
+"""What JAX does to a procedure: compile it, differentiate it, or map it over a batch."""
