@@ -13,7 +13,7 @@ import typer
 import eshkol_port
 from eshkol_lang.errors import counted, listing
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Json, open_model
+from eshkol_port.cli.options import Allow, Json, flag, open_model
 from eshkol_port.cli.terminal import note, quietly, show, show_table
 
 
@@ -21,7 +21,7 @@ def inspect(
     target: Annotated[
         Path, typer.Argument(metavar="DIR|MODEL", help="A model folder, or a file to try porting.")
     ],
-    weights: Annotated[bool, typer.Option("--weights", help="List every weight.")] = False,
+    weights: Annotated[bool, flag("--weights", "List every weight.")] = False,
     json: Json = False,
     allow: Allow = "",
 ) -> None:
@@ -59,7 +59,7 @@ def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if unread := [path for path, each in weights.items() if not each["read"]]:
         yield "never read", listing(unread)
     if summary["ops"] is None:
-        yield "ops", "unknown: the source cannot run with its sizes left free; export says why"
+        yield "ops", f"unknown: {summary['unknown']}"
     else:
         yield "ops", listing((f"{name} ({count})" for name, count in summary["ops"].items()), 99)
 

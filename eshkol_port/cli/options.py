@@ -13,9 +13,15 @@ from eshkol_port.cli.terminal import quietly
 if TYPE_CHECKING:
     from eshkol_port import Model
 
+
+def flag(name: str, help: str) -> Any:
+    """Return an option that takes no value. Typer's help would show `<bool>` after it."""
+    return typer.Option(name, help=help, metavar="")
+
+
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model folder.", show_default=False)]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, flag("--force", "Replace the output if it exists.")]
+Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
 Allow = Annotated[
     str,

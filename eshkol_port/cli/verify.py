@@ -10,7 +10,7 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import counted
-from eshkol_port.cli.options import Allow, Folder, Json, Seed, open_model, read_inputs
+from eshkol_port.cli.options import Allow, Folder, Json, Seed, flag, open_model, read_inputs
 from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show, show_table
 from eshkol_port.verification.report import Check, Report
 
@@ -24,7 +24,7 @@ def verify(
         Path | None, typer.Option(metavar="IN.npz", help="Default: seeded, at several sizes.")
     ] = None,
     gradients: Annotated[
-        bool, typer.Option("--gradients", help="Check gradients against float64 differences too.")
+        bool, flag("--gradients", "Check gradients against float64 differences too.")
     ] = False,
     tolerance: Annotated[
         float | None, typer.Option(help="Relative, for values. Default: 1e-4 in float32.")

@@ -17,6 +17,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port.files.identify import head_of, impostor
 
 _SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
+_METADATA = "__metadata__"
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -70,6 +71,9 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
 def write_safetensors(
     path: Path, arrays: Mapping[str, Any], metadata: dict[str, str] | None = None
 ) -> None:
+    if _METADATA in arrays:
+        message = f"a weight is named {_METADATA}, which safetensors keeps for itself"
+        raise EshkolError("weights", message, hint="rename it where it was defined")
     # The library writes an array's memory as it lies, which scrambles a transposed view.
     in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     path.touch()

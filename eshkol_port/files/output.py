@@ -16,6 +16,7 @@ _FORCE_HINT = "choose another name, or pass --force to replace it"
 
 def check_file(target: Path, *, force: bool) -> None:
     """Refuse now what `new_file` would refuse, before any long work."""
+    _check_place(target)
     if target.is_dir():
         raise EshkolError("output", f"{target} is a folder", hint="name a file to write")
     if os.path.lexists(target) and not force:
@@ -24,6 +25,7 @@ def check_file(target: Path, *, force: bool) -> None:
 
 def check_folder(target: Path, *, force: bool, replaceable: Callable[[Path], bool]) -> None:
     """Refuse now what `new_folder` would refuse, before any long work."""
+    _check_place(target)
     if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
         return
     if not replaceable(target):
@@ -33,6 +35,12 @@ def check_folder(target: Path, *, force: bool, replaceable: Callable[[Path], boo
         )
     if not force:
         raise EshkolError("output", f"{target} already exists", hint=_FORCE_HINT)
+
+
+def _check_place(target: Path) -> None:
+    """Only a trial shows that a place can be written."""
+    with _workspace(target) as workspace:
+        (workspace / target.name).touch()
 
 
 @contextmanager
@@ -71,10 +79,11 @@ def new_folder(target: Path, *, force: bool, replaceable: Callable[[Path], bool]
 @contextmanager
 def _workspace(target: Path) -> Iterator[Path]:
     """Yield a scratch folder beside `target`. On failure, remove the folders made to hold it."""
-    made = [folder for folder in target.absolute().parents if not folder.exists()]
+    made = [folder for folder in target.absolute().parents if not os.path.lexists(folder)]
     workspace = None
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.parent.exists():  # Otherwise a file in the way is reported as "exists".
+            target.parent.mkdir(parents=True, exist_ok=True)
         workspace = Path(tempfile.mkdtemp(prefix=".eshkol-port-", dir=target.parent))
         yield workspace
     except OSError as error:

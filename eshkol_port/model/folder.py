@@ -129,8 +129,8 @@ def _read_provenance(folder: Path) -> Provenance:
 
 
 def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
-    def names(key: str) -> dict[str, str]:
-        return {name: _typed(text, str) for name, text in document.get(key, {}).items()}
+    def names(key: str, within: dict[str, Any] = document) -> dict[str, str]:
+        return {name: _typed(text, str) for name, text in within.get(key, {}).items()}
 
     original = document.get("original")
     if original is not None:
@@ -140,6 +140,7 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
             None if path is None else Path(os.path.normpath(folder.resolve() / path)),
             original.get("sha256"),
             None if opset is None else _typed(opset, int),
+            names("data_sha256", original),
         )
     weights = {
         path: Outside(

@@ -19,6 +19,7 @@ from eshkol_lang.library import random
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port import registry
+from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
 from eshkol_port.graph.graph import Graph
 from eshkol_port.model import folder, paths
@@ -34,7 +35,7 @@ StrPath = str | os.PathLike[str]
 
 def import_model(path: StrPath, *, format: str | None = None) -> Model:
     """Port the model in a file. Its `format` is told from its content unless you name it."""
-    path = Path(path)
+    path = as_path("the model", path)
     importer = identify.importer_for(path, registry.installed(), format)
     with jax.enable_x64(True):
         port = importer.load()(path)
@@ -50,7 +51,13 @@ def import_model(path: StrPath, *, format: str | None = None) -> Model:
 def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:
     """Open a model folder. Its source gets only what `allow` lists: "files", "python", "c"."""
     allow = allow.replace(",", " ").split() if isinstance(allow, str) else allow
-    return Model(folder.read_folder(Path(path)), Path(path), allow)
+    path = as_path("the folder", path)
+    return Model(folder.read_folder(path), path, allow)
+
+
+def require_model(model: Any) -> None:
+    hint = "get one from eshkol_port.load or eshkol_port.import_model"
+    require(isinstance(model, Model), "the model", "a Model", model, hint)
 
 
 class Model:
@@ -61,6 +68,7 @@ class Model:
 
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
+        self._guessed_roles = port.guessed_roles
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
             weights, self._roles = settle_weights(port.weights, self._program.declarations)
@@ -120,20 +128,23 @@ class Model:
         model = copy.copy(self)
         with jax.enable_x64(True):
             given = self._checked(params).items()
+            # JAX would share a NumPy array's memory, which the caller can go on to change.
             model._weights = self._weights | {
-                path: jnp.asarray(array, self._weights[path].dtype) for path, array in given
+                path: jnp.asarray(array.copy(), self._weights[path].dtype) for path, array in given
             }
         return model
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write a model folder. With `force`, replace the model that is there."""
         port = Port(self._sources, self._weights, self._provenance)
-        folder.write_folder(port, Path(path), force=force)
+        folder.write_folder(port, as_path("the folder", path), force=force)
 
     def export(self, path: StrPath, *, opset: int | None = None, force: bool = False) -> None:
         """Write the model in the format that the suffix of `path` names."""
-        exporter = exporter_for(Path(path), registry.installed()).load()
-        with output.new_file(Path(path), force=force) as draft, jax.enable_x64(True):
+        path = as_path("the file", path)
+        opset = None if opset is None else whole_number("the opset", opset)
+        exporter = exporter_for(path, registry.installed()).load()
+        with output.new_file(path, force=force) as draft, jax.enable_x64(True):
             exporter(Export(self._weights, self._provenance, self._record, opset), draft)
 
     def _trained(self) -> dict[str, jax.Array]:

@@ -12,12 +12,16 @@ SOURCE_FILE = "model.esk"
 
 @dataclass(frozen=True)
 class Original:
-    """The file that a model was imported from."""
+    """The file that a model was imported from.
+
+    `data_sha256` covers the files that hold its weights, by their paths from its folder.
+    """
 
     format: str
     path: Path | None = None
     sha256: str | None = None
     opset: int | None = None
+    data_sha256: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,11 @@ class Provenance:
 class Port:
     """`sources` holds the text of `model.esk` and of any modules beside it, by relative path.
 
-    `weights` holds arrays by their dotted paths.
+    `weights` holds arrays by their dotted paths. `guessed_roles` are the paths whose role an
+    importer could not be sure of.
     """
 
     sources: Mapping[str, str]
     weights: Mapping[str, Any]
     provenance: Provenance = field(default_factory=Provenance)
+    guessed_roles: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from typing import Any
 
 from eshkol_lang import places
 from eshkol_lang.data import List, Record, Tensor, Values
-from eshkol_lang.errors import EshkolError, Source, listing, site
+from eshkol_lang.errors import EshkolError, Source, counted, listing, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import exports
 from eshkol_lang.evaluator.procedures import Closure, is_number
@@ -73,15 +73,22 @@ class Program:
         arguments = [Tensor(inputs[each.name]) for each in self.inputs]
         site.span = self.forward.code.span
         result = machine.call(self.forward, paths.as_record(weights), *arguments)
-        return OrderedDict((name, self._array(name, value)) for name, value in self._named(result))
+        if not (named := self._named(result)):
+            raise self._bad_result("forward returns no output")
+        return OrderedDict((name, self._array(name, value)) for name, value in named)
 
     def _named(self, result: Any) -> list[tuple[str, Any]]:
         if isinstance(result, Record):
             return [(self._output_names.get(f, f), value) for f, value in result.fields.items()]
         several = result.items if isinstance(result, Values) else result
         values = list(several) if isinstance(several, List | tuple) else [result]
-        known = list(self._output_names.values()) or ["output"]
-        return [(known[i] if i < len(known) else f"output_{i}", v) for i, v in enumerate(values)]
+        names = list(self._output_names.values())
+        if len(values) != len(names):  # Then a position does not say which output this is.
+            taken, names = names, [f"output_{i}" if i else "output" for i in range(len(values))]
+            if not set(names).isdisjoint(taken):
+                count = counted(len(values), "unnamed output")
+                raise self._bad_result(f"forward returns {count} in place of {listing(taken)}")
+        return list(zip(names, values, strict=True))
 
     def _array(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -89,12 +96,11 @@ class Program:
         if is_number(value):
             numbers = operand(value)
             return as_array(numbers, dtypes.in_effect(numbers.natural_dtype))
-        raise EshkolError(
-            "model",
-            f"the output {name} must be a tensor, got {mention(value)}",
-            span=self.forward.code.span,
-            hint="return a tensor, or several as (record :name tensor …)",
-        )
+        raise self._bad_result(f"the output {name} must be a tensor, got {mention(value)}")
+
+    def _bad_result(self, message: str) -> EshkolError:
+        hint = "return a tensor, or several as (record :name tensor …)"
+        return EshkolError("model", message, span=self.forward.code.span, hint=hint)
 
     def record(self, weights: Mapping[str, Any], roles: Mapping[str, str]) -> Graph:
         """Return the ops that `forward` performs, with every size of its signature left free."""
@@ -114,9 +120,9 @@ class Program:
     def _abstract(self, given: Input, free: dict[str, sizes.Size]) -> Abstract:
         pattern = given.pattern
         if not pattern or not pattern.dtype or pattern.shape is None or ... in pattern.shape:
-            raise EshkolError(
+            raise places.TraceStopped(
                 "model",
-                f"this needs the dtype and the rank of the input {given.name}",
+                f"the input {given.name} has no declared dtype and rank",
                 span=self.forward.code.span,
                 hint="annotate it, as in [x : (Tensor f32 [batch 10])]",
             )

@@ -5,14 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from eshkol_lang.places import TraceStopped
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import type_of
 from eshkol_port.model.model import Model
 
 
 def summarize(model: Model) -> dict[str, Any]:
-    """Outputs and ops are None if the source cannot be evaluated with its sizes left free."""
-    graph, provenance = model._graph, model._provenance
+    """If the source cannot run with its sizes left free, `unknown` says why.
+
+    Outputs and ops are None then. A fault in the source is raised.
+    """
+    try:
+        graph, unknown = model._record(), None
+    except TraceStopped as stop:
+        graph, unknown = None, stop.message + (f", at {stop.span}" if stop.span else "")
+    provenance = model._provenance
     unread, original = graph.unread_weights() if graph else [], provenance.original
     return {
         "original": original and vars(original) | {"path": original.path and str(original.path)},
@@ -20,6 +28,7 @@ def summarize(model: Model) -> dict[str, Any]:
         "inputs": {each.name: each.pattern and each.pattern.text for each in model._program.inputs},
         "outputs": graph and {name: str(type_of(value)) for name, value in graph.outputs.items()},
         "ops": graph and dict(Counter(node.op.name for node in graph.nodes).most_common()),
+        "unknown": unknown,
         "weights": {
             path: {
                 "dtype": dtypes.name_of(array.dtype),

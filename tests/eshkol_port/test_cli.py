@@ -70,6 +70,7 @@ def test_verify_exits_1_after_an_edit_and_prints_json(cli, tiny):
         ("verify tiny --against notes.txt", "not a model"),
         ("verify tiny --allow network", "cannot allow network"),
         (f"{TRAIN} -o tiny", "--force"),
+        (f"{TRAIN} -o notes.txt/out", "cannot write notes.txt/out"),
         ("train tiny --data partial.npz --loss mse -o out", "no array named target"),
         ("demo -o tiny", "not empty"),
     ],
@@ -84,6 +85,7 @@ def test_bad_input_gets_one_message_and_changes_nothing(line, expected, cli, tin
     before = files()
     outcome = cli(line)
     assert (outcome.status, outcome.out, outcome.err.count("error[")) == (2, "", 1)
+    assert outcome.err.startswith("error[")
     assert expected in outcome.err
     assert files() == before
 
@@ -115,3 +117,20 @@ def test_inspect_describes_a_folder_or_a_file(target, cli, tiny):
     count = sum(np.prod(each.dims) for each in onnx.load("tiny.onnx").graph.initializer)
     assert f"{count:,} numbers" in cli(f"inspect {target} --weights").out
     assert json.loads(cli(f"inspect {target} --json").out)["outputs"] == {"logits": "f32 [batch 2]"}
+
+
+def test_inspect_tells_a_fault_from_a_source_that_cannot_be_recorded(cli, tiny):
+    edit(tiny, "(gather x 0 :axis 1)", '(begin (display "hi") (gather x 0 :axis 1))')
+    outcome = cli("inspect tiny")
+    assert outcome.status == 0
+    assert "unknown: display" in outcome.out
+    edit(tiny, "p.attention.key", "p.attention.kye")
+    outcome = cli("inspect tiny")
+    assert outcome.status == 2
+    assert "has no field kye" in outcome.err
+
+
+def test_help_shows_no_value_after_a_flag(cli):
+    lines = [line for line in cli("verify --help").out.splitlines() if "--gradients" in line]
+    assert lines
+    assert "<bool>" not in lines[0]

@@ -89,3 +89,16 @@ def test_an_op_newer_than_the_opset_names_the_opset_that_has_it(tmp_path):
     body = "(define (forward p [x : (Tensor f32 [3])]) (pad x 1 :mode 'wrap))"
     with pytest.raises(EshkolError, match="--opset 19"):
         load(handwritten(tmp_path, body)).export(tmp_path / "m.onnx")
+
+
+def test_a_forward_without_outputs_is_not_exported(tmp_path):
+    body = "(define (forward p [x : (Tensor f32 [3])]) (record))"
+    with pytest.raises(EshkolError, match="returns no output"):
+        load(handwritten(tmp_path, body)).export(tmp_path / "m.onnx")
+
+
+def test_a_weight_cannot_take_the_name_of_safetensors_metadata(tmp_path):
+    text = "(float[3] x) => (float[3] y) {y = Mul(x, __metadata__)}"
+    model = port(parse(text, __metadata__=normal(3)), tmp_path)
+    with pytest.raises(EshkolError, match="named __metadata__"):
+        model.export(tmp_path / "w.safetensors")
