@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from eshkol_import_onnx.loading import DEFAULT_DOMAINS, OnnxModel, with_subgraph
 from eshkol_import_onnx.tensors import elements
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_lang.tensors import dtypes, rules
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_onnx_ops.table import Reader, reader_for
 
 
@@ -110,6 +112,14 @@ def check_against_schema(node: ir.Node, opset: int) -> None:
     rules.require(
         not unknown, f"has {listing(sorted(unknown))}, which opset {opset} does not give it"
     )
+
+
+def check_integer_inputs(node: ir.Node, inputs: Sequence[Abstract | None], opset: int) -> None:
+    """Object to an axis, a size or an index that is not an integer."""
+    schema = schema_of(node.op_type, opset)
+    for formal, value in zip(schema.inputs if schema else (), inputs, strict=False):
+        if value and all("int" in each for each in formal.types):
+            rules.require(dtypes.is_integer(value.dtype), f"needs integers as its {formal.name}")
 
 
 def keeps_dtype(node: ir.Node, opset: int) -> bool:

@@ -80,9 +80,9 @@ _position_row("ArgMin", ops.argmin)
 
 @reads("CumSum")
 def _read_cumsum(x: Abstract, axis: Abstract, *, exclusive: int, reverse: int) -> Abstract:
-    return ops.cumsum(
-        x, fixed(axis, "an axis")[0], exclusive=bool(exclusive), reverse=bool(reverse)
-    )
+    axes = fixed(axis, "an axis")
+    rules.require(len(axes) == 1, "needs one axis")
+    return ops.cumsum(x, axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @writes(ops.cumsum)

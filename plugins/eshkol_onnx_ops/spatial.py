@@ -13,7 +13,7 @@ from eshkol_lang.ops.windows import Window, per_axis
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.op import Op
-from eshkol_lang.tensors.sizes import Shape
+from eshkol_lang.tensors.sizes import Shape, differ
 from eshkol_onnx_ops.table import (
     Emitter,
     Unsupported,
@@ -79,6 +79,14 @@ def _attributes(window: Window, x: Abstract) -> dict[str, Any]:
     return found | {"pads": befores + afters}
 
 
+def _check_kernel(weight: Abstract, kernel_shape: Ints) -> None:
+    kernel = weight.shape[2:]
+    fits = not kernel_shape or (
+        len(kernel_shape) == len(kernel) and not any(map(differ, kernel_shape, kernel))
+    )
+    rules.require(fits, "has a kernel_shape that is not its weight's")
+
+
 @reads("Conv")
 def _read_conv(
     x: Abstract,
@@ -92,6 +100,7 @@ def _read_conv(
     dilations: Ints = None,
     kernel_shape: Ints = None,
 ) -> Abstract:
+    _check_kernel(weight, kernel_shape)
     return ops.conv(x, weight, bias, groups=group, **_geometry(auto_pad, pads, strides, dilations))
 
 
@@ -118,9 +127,14 @@ def _read_conv_transpose(
     output_padding: Ints = None,
     output_shape: Ints = None,
 ) -> Abstract:
+    _check_kernel(weight, kernel_shape)
     geometry = _geometry(auto_pad, pads, strides, dilations)
     window, rank = kernel_window(x, weight, **geometry), x.ndim - 2
     extra = list(per_axis(output_padding or 0, rank, "output padding", least=0))
+    rules.require(
+        not output_shape or len(output_shape) in (rank, x.ndim),
+        "needs an output_shape with a size for each spatial axis",
+    )
     if output_shape or window.same:
         geometry["padding"] = []
         for axis, (size, stride) in enumerate(zip(x.shape[2:], window.stride, strict=True)):

@@ -33,6 +33,10 @@ def _axes(axes: Any) -> int | list[int]:
     return found[0] if len(found) == 1 else found
 
 
+def _is_single(x: Abstract) -> bool:
+    return sizes.product(x.shape) == 1
+
+
 def _listed(axis: int | Sequence[int]) -> Sequence[int]:
     return [axis] if isinstance(axis, int) else axis
 
@@ -91,11 +95,13 @@ def _write_reshape(out: Emitter, x: Abstract, shape: Shape, zero_copies: bool) -
 
 @reads("Flatten")
 def _read_flatten(x: Abstract, *, axis: int) -> Abstract:
+    rules.require(abs(axis) <= x.ndim, f"has no axis {axis} at rank {x.ndim}")
     return ops.reshape(x, [sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])])
 
 
 @reads("ConstantOfShape")
 def _read_full(shape: Abstract, *, value: np.ndarray | None = None) -> Abstract:
+    rules.require(value is None or value.size == 1, "needs a value of one element")
     return ops.full(sizes_of(shape), np.float32(0) if value is None else value.reshape(()))
 
 
@@ -108,6 +114,7 @@ def _write_full(out: Emitter, shape: Shape, value: Abstract) -> Any:
 
 @reads("Range")
 def _read_range(start: Abstract, limit: Abstract, delta: Abstract) -> Abstract:
+    rules.require(all(map(_is_single, (start, limit, delta))), "needs three single numbers")
     if dtypes.is_integer(start.dtype):
         return ops.arange(*(sizes_of(x)[0] for x in (start, limit, delta)), dtype=start.dtype)
     first, last, step = (ops.cast(x, dtypes.F64) for x in (start, limit, delta))
@@ -130,6 +137,7 @@ def _read_split(
     size = x.shape[rules.axis(axis, x.ndim)]
     if is_given(split):
         lengths = sizes_of(split)
+        rules.require(len(lengths) >= outputs, "needs a length for each output")
     else:
         usual = (size + outputs - 1) // outputs
         lengths = [*[usual] * (outputs - 1), size - usual * (outputs - 1)]
@@ -167,17 +175,19 @@ def _write_pad(out: Emitter, x: Abstract, widths: Any, value: Abstract | None, m
 
 @reads("Trilu")
 def _read_triangle(x: Abstract, k: Abstract | None = None, *, upper: int) -> Abstract:
+    rules.require(k is None or _is_single(k), "needs a single number as its k")
     return (ops.triu if upper else ops.tril)(x, 0 if k is None else sizes_of(k)[0])
 
 
-def _image(x: Abstract) -> Shape:
+def _image(x: Abstract, blocksize: int) -> Shape:
+    rules.require(blocksize > 0, "needs a blocksize of 1 or more")
     rules.require(x.ndim == 4, "needs a tensor [batch channels height width]")
     return x.shape
 
 
 @reads("DepthToSpace")
 def _read_depth_to_space(x: Abstract, *, blocksize: int, mode: str = "DCR") -> Abstract:
-    (batch, channels, height, width), k = _image(x), blocksize
+    (batch, channels, height, width), k = _image(x, blocksize), blocksize
     if mode not in ("DCR", "CRD"):
         raise Unsupported(f"mode = {mode}")
     depth = channels // (k * k)
@@ -189,7 +199,7 @@ def _read_depth_to_space(x: Abstract, *, blocksize: int, mode: str = "DCR") -> A
 
 @reads("SpaceToDepth")
 def _read_space_to_depth(x: Abstract, *, blocksize: int) -> Abstract:
-    (batch, channels, height, width), k = _image(x), blocksize
+    (batch, channels, height, width), k = _image(x, blocksize), blocksize
     blocks = ops.reshape(x, [batch, channels, height // k, k, width // k, k])
     shape = [batch, channels * k * k, height // k, width // k]
     return ops.reshape(ops.permute(blocks, (0, 3, 5, 1, 2, 4)), shape)
