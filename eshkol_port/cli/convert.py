@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import eshkol_port
-from eshkol_lang.errors import counted
+from eshkol_lang.errors import counted, listing
 from eshkol_port.cli.options import Allow, Folder, Force, open_model
-from eshkol_port.cli.terminal import quietly, show
+from eshkol_port.cli.terminal import note, quietly, show
+
+if TYPE_CHECKING:
+    from eshkol_port import Model
 
 
 def import_(
@@ -27,9 +30,18 @@ def import_(
     folder.check_target(output, force=force)
     model = eshkol_port.import_model(file, format=format)
     model.save(output, force=force)
+    _note_guesses(model)
     sizes = [array.size for array in model._trained().values()]
     lines, weights = counted(model.source.count("\n"), "line"), counted(len(sizes), "tensor")
     show(f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.")
+
+
+def _note_guesses(model: Model) -> None:
+    guessed = {path: model._roles[path] for path in model._guessed_roles}
+    for role in sorted(set(guessed.values()), reverse=True):
+        note(f"guessed the role {role} for {listing(p for p in guessed if guessed[p] == role)}")
+    if guessed:
+        note("to change one, write (weight PATH :role trained) or :role constant in model.esk")
 
 
 def export(

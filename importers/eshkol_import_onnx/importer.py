@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 
 from eshkol_import_onnx.loading import load_model, parse_file
+from eshkol_import_onnx.tensors import data_digests
 from eshkol_import_onnx.translation import translate
-from eshkol_port.model.port import Original, Port
+from eshkol_port.model.port import Original, Outside, Port
 from eshkol_port.porting.pipeline import port_graph
 
 
@@ -19,5 +21,9 @@ def import_file(path: Path) -> Port:
 def import_proto(proto: onnx.ModelProto, path: Path) -> Port:
     """`path` is where the model's external data is looked for, and what messages call it."""
     model = load_model(proto, path)
-    original = Original("onnx", opset=model.opset)
-    return port_graph(translate(model), path.stem, original, dict(model.content.metadata_props))
+    graph, guessed = translate(model)
+    original = Original("onnx", opset=model.opset, data_sha256=data_digests(model))
+    port = port_graph(graph, path.stem, original, dict(model.content.metadata_props))
+    outside = port.provenance.weights
+    paths = (each for each in port.weights if outside.get(each, Outside(each)).name in guessed)
+    return replace(port, guessed_roles=tuple(paths))

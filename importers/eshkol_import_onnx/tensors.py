@@ -8,11 +8,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import numpy as np
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import invalid
+from eshkol_import_onnx.loading import OnnxModel, invalid
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_onnx_ops.types import to_dtype
-from eshkol_port.files.identify import head_of
+from eshkol_port.files.identify import head_of, sha256
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -28,6 +28,17 @@ def elements(tensor: ir.TensorProtocol, model: Path) -> np.ndarray:
     except (ValueError, MemoryError):
         problem = f"the bytes of {tensor.name} do not match its size, {show_shape(shape)}"
         raise invalid(model, problem) from None
+
+
+def data_digests(model: OnnxModel) -> dict[str, str]:
+    """Return the SHA-256 of each file of external data, by its location."""
+    attributes = (each for node in model.nodes for each in node.attributes.values())
+    tensors = [
+        *(value.const_value for value in model.content.graph.initializers.values()),
+        *(attribute.value for attribute in attributes),
+    ]
+    locations = {str(each.location) for each in tensors if isinstance(each, ir.ExternalTensor)}
+    return {name: sha256(_data_file(name, "data", model.path)) for name in sorted(locations)}
 
 
 def _external(

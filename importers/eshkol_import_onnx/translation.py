@@ -32,9 +32,11 @@ _CONSTANT_DTYPES = {
 }
 
 
-def translate(model: OnnxModel) -> Graph:
+def translate(model: OnnxModel) -> tuple[Graph, set[str]]:
+    """Return the graph, and the names of the weights whose role is a guess."""
     support.refuse_unsupported(model)
-    return _Translation(model).run()
+    translation = _Translation(model)
+    return translation.run(), translation.guessed
 
 
 class _Translation:
@@ -43,6 +45,8 @@ class _Translation:
         self.graph = Graph()
         self.values: dict[ir.Value, Abstract] = {}
         self.sizes: dict[str, sizes.Size] = {}
+        self.stored: dict[ir.Value, np.ndarray] = {}
+        self.guessed: set[str] = set()
 
     def run(self) -> Graph:
         source = self.model.content.graph
@@ -96,14 +100,18 @@ class _Translation:
         return self.sizes.setdefault(str(dim.value), sizes.variable(str(dim.value)))
 
     def _store(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> None:
-        role = role_of(value, array, is_initializer=is_initializer)
-        if role == "constant" and array.size <= LITERAL_LIMIT:
+        role = role_of(value, array, self.model.content, is_initializer=is_initializer)
+        if is_initializer:
+            self.stored[value] = array
+        if role.is_guess:
+            self.guessed.add(str(value.name))
+        if role.is_setting and array.size <= LITERAL_LIMIT:
             self.values[value] = literal(array)
-        elif role == "constant" and array.tobytes() == array.flat[0].tobytes() * array.size:
+        elif role.is_setting and array.tobytes() == array.flat[0].tobytes() * array.size:
             self.values[value] = ops.full(array.shape, array.flat[0])
         else:
             self.values[value] = Abstract(array.dtype, array.shape)
-            self.graph.weights[self.values[value]] = Weight(str(value.name), array, role)
+            self.graph.weights[self.values[value]] = Weight(str(value.name), array, role.name)
 
     def _forget_unused_constants(self) -> None:
         users = self.graph.users()
@@ -114,8 +122,8 @@ class _Translation:
         inputs = [None if value is None else self.values[value] for value in node.inputs]
         if node.op_type == "Constant":
             self._store(node.outputs[0], self._constant(node), is_initializer=False)
-        elif self._is_merged_weight(node) and inputs[0] in self.graph.weights:
-            self._store(node.outputs[0], self.graph.weights[inputs[0]].array, is_initializer=True)
+        elif self._is_merged_weight(node) and node.inputs[0] in self.stored:
+            self._store(node.outputs[0], self.stored[node.inputs[0]], is_initializer=True)
         else:
             results = self._read(node, inputs)
             self.values.update(zip(node.outputs, results, strict=False))
@@ -140,6 +148,7 @@ class _Translation:
         reader = support.find_reader(node, self.model.opset)
         assert reader is not None
         support.check_against_schema(node, self.model.opset)
+        support.check_integer_inputs(node, inputs, self.model.opset)
         exact = any(value and value.dtype == dtypes.F64 for value in inputs)
         keywords = support.keywords(node, reader, self.model, exact=exact)
         while inputs and inputs[-1] is None:

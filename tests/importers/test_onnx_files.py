@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+from onnx.numpy_helper import from_array
 
 from eshkol_port import EshkolError, import_model
 from support.models import (
@@ -17,10 +18,12 @@ from support.models import (
     export,
     needs_shared,
     normal,
+    one_node,
     parse,
     run_onnxruntime,
 )
 
+IMAGE = normal(1, 1, 4, 4)
 FEED = {"x": normal(2, 8)}
 
 
@@ -83,6 +86,29 @@ def test_a_model_is_known_by_its_content_and_not_its_suffix(tmp_path):
 )
 def test_an_unsound_graph_is_refused_with_its_fault(body, opset, expected, tmp_path):
     onnx.save(parse(f"(float[2, 3] x) => (float[2, 3] y) {{{body}}}", opset), tmp_path / "m.onnx")
+    assert expected in refusal(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes", "expected"),
+    [
+        ("SpaceToDepth", [IMAGE], {"blocksize": 0}, "blocksize of 1 or more"),
+        ("DepthToSpace", [IMAGE], {"blocksize": 0}, "blocksize of 1 or more"),
+        ("ConstantOfShape", [[2]], {"value": from_array(normal(2))}, "one element"),
+        ("CumSum", [IMAGE, memoryview(np.zeros(0, "int64"))], {}, "one axis"),
+        ("CumSum", [IMAGE, [0, 1]], {}, "one axis"),
+        ("InstanceNormalization", [IMAGE, 1.0, 0.0], {}, "a scale for each channel"),
+        ("ConvTranspose", [IMAGE, IMAGE], {"output_shape": [6]}, "output_shape"),
+        ("Conv", [IMAGE, IMAGE], {"kernel_shape": [2, 2]}, "kernel_shape"),
+        ("Flatten", [IMAGE], {"axis": 9}, "no axis 9"),
+        ("Slice", [IMAGE, [0], [1], [2.0]], {}, "integers as its axes"),
+        ("Range", [[0, 1], 5, 1], {}, "single numbers"),
+    ],
+)
+def test_a_malformed_node_is_refused_with_its_fault(
+    op_type, inputs, attributes, expected, tmp_path
+):
+    onnx.save(one_node(op_type, inputs, **attributes)[0], tmp_path / "m.onnx")
     assert expected in refusal(tmp_path / "m.onnx")
 
 
