@@ -25,7 +25,11 @@ class Exporter(Protocol):
 
 
 class Reference(Protocol):
-    """Another implementation of a model, made by calling the registered object with a path."""
+    """Another implementation of a model, made by calling the registered object with a path.
+
+    It may also have `float_types`, which maps an output's name to the dtypes that it is computed
+    in. The least precise sets the tolerance; without them, the output's own dtype does.
+    """
 
     name: str
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.transforms import modes
 from eshkol_port.model.model import Model
 from eshkol_port.model.staged import Staged
 from eshkol_port.verification.cases import Case
@@ -67,7 +68,8 @@ class GradientChecker:
             return sum((term.sum() for term in terms), 0.0), failure
 
         varied = {(part, name): point[part][name] for part, name in self.keys}
-        gradients, failure = jax.grad(total, has_aux=True)(varied)
+        with modes.differentiating("reverse"):
+            gradients, failure = jax.grad(total, has_aux=True)(varied)
         failures.report(failure)
         return gradients
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port import registry
+from eshkol_port._arguments import as_path, finite_number, require, whole_number
 from eshkol_port.files import identify
 from eshkol_port.model.inputs import prepare
-from eshkol_port.model.model import Model, StrPath
+from eshkol_port.model.model import Model, StrPath, require_model
 from eshkol_port.protocols import Reference
 from eshkol_port.verification import cases, values
 from eshkol_port.verification.cases import Case
@@ -22,6 +24,15 @@ from eshkol_port.verification.report import Check, Report
 
 _CASES = 3
 _AGAINST_HINT = "name a reference with --against FILE"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """What the reference and the model made of one case."""
+
+    case: Case
+    theirs: Mapping[str, Any]
+    ours: Mapping[str, Any] | EshkolError
 
 
 def verify(
@@ -39,14 +50,18 @@ def verify(
     Without `inputs`, seeded ones are made at up to three sizes. `tolerance` is for values.
     `progress` is told how many gradients have been checked, and how many there are.
     """
-    if tolerance is not None and not 0 <= tolerance < np.inf:
-        raise EshkolError("usage", f"a tolerance must be 0 or more, got {tolerance}")
+    require_model(model)
+    seed = whole_number("the seed", seed, least=0)
+    if tolerance is not None:
+        require(finite_number("a tolerance", tolerance) >= 0, "a tolerance", "0 or more", tolerance)
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         given = None if inputs is None else _given(model, inputs)
-        reference = _reference(Path(against) if against else _original(model))
-        answers = [(given, reference(given.inputs))] if given else _sample(model, reference, seed)
-        limit = _default_tolerance(model) if tolerance is None else tolerance
-        found = [(case, _values(model, case, theirs, limit)) for case, theirs in answers]
+        reference = _reference(as_path("against", against) if against else _original(model))
+        if given:
+            trials = [_try(model, given, reference(given.inputs))]
+        else:
+            trials = _sample(model, reference, seed)
+        found = [(trial.case, _values(trial, reference, tolerance)) for trial in trials]
         checks = [check for _, each in found for check in each]
         ran = [case for case, each in found if any(check.error is not None for check in each)]
         if gradients:
@@ -63,12 +78,15 @@ def _original(model: Model) -> Path:
     original = model._provenance.original
     if original is None or original.path is None:
         raise EshkolError("reference", "this model records no original", hint=_AGAINST_HINT)
-    if not original.path.is_file():
-        message = f"the original is no longer at {original.path}"
-        raise EshkolError("reference", message, hint=_AGAINST_HINT)
-    if identify.sha256(original.path) != original.sha256:
-        message = f"{original.path} is not the file that was imported: its SHA-256 differs"
-        raise EshkolError("reference", message, hint="to use it anyway, name it with --against")
+    data = {original.path.parent / name: digest for name, digest in original.data_sha256.items()}
+    for path, digest in {original.path: original.sha256, **data}.items():
+        if not path.is_file():
+            message = f"the original is no longer at {path}"
+            raise EshkolError("reference", message, hint=_AGAINST_HINT)
+        if identify.sha256(path) != digest:
+            message = f"{path} is not the file that was imported: its SHA-256 differs"
+            hint = f"to use it anyway, pass --against {original.path}"
+            raise EshkolError("reference", message, hint=hint)
     return original.path
 
 
@@ -77,45 +95,58 @@ def _reference(path: Path) -> Reference:
     return plugins.find("reference", identify.importer_for(path, plugins).name).load()(path)
 
 
-def _sample(model: Model, reference: Reference, seed: int) -> list[tuple[Case, Mapping[str, Any]]]:
-    """Return the first cases that the reference accepts, with its outputs."""
-    answers, refusals = [], []
+def _try(model: Model, case: Case, theirs: Mapping[str, Any]) -> _Trial:
+    try:
+        return _Trial(case, theirs, model(case.inputs))
+    except EshkolError as error:
+        return _Trial(case, theirs, error)
+
+
+def _sample(model: Model, reference: Reference, seed: int) -> list[_Trial]:
+    """Try the first generated cases that are fair ones."""
+    trials, refusals = [], []
     for case in cases.generate(model, seed):
         try:
-            outputs = reference(case.inputs)
-            if not all(np.isfinite(array).all() for array in outputs.values()):
-                case = case.with_positive_floats()
-                outputs = reference(case.inputs)
-            if any(array.size for array in outputs.values()):
-                answers.append((case, outputs))
-            else:
-                refusals.append(f"with {case.title}, every output is empty")
+            trials.append(_try_if_fair(model, reference, case))
         except EshkolError as refusal:
             refusals.append(f"with {case.title}, {refusal.message}")
-        if len(answers) == _CASES:
+        if len(trials) == _CASES:
             break
-    if not answers:
+    if not trials:
         reason = refusals[0] if refusals else "they would be too large"
-        message = f"no generated inputs suit the reference: {reason}"
+        message = f"no generated inputs suit this model: {reason}"
         raise EshkolError("reference", message, hint="pass real ones with --inputs IN.npz")
-    return answers
+    return trials
 
 
-def _default_tolerance(model: Model) -> float:
-    graph = model._graph
-    computed = [value for node in graph.nodes for value in node.tensors] if graph else []
-    declared = [each.pattern for each in model._program.inputs if each.pattern]
-    tensors: list[Any] = [*computed, *declared, *model._trained().values()]
-    return values.tolerance_for({tensor.dtype for tensor in tensors if tensor.dtype is not None})
+def _try_if_fair(model: Model, reference: Reference, case: Case) -> _Trial:
+    theirs = reference(case.inputs)
+    if not all(np.isfinite(array).all() for array in theirs.values()):
+        case = case.with_positive_floats()
+        theirs = reference(case.inputs)
+    if not any(array.size for array in theirs.values()):
+        raise EshkolError("reference", "every output is empty")
+    trial = _try(model, case, theirs)
+    # An image smaller than a window has no result, though a reference may make one up.
+    if isinstance(trial.ours, EshkolError) and "has a window of" in trial.ours.message:
+        raise trial.ours
+    return trial
 
 
-def _values(model: Model, case: Case, theirs: Mapping[str, Any], tolerance: float) -> list[Check]:
-    try:
-        ours = model(case.inputs)
-    except EshkolError as error:
-        note = f"the model fails{f' at {error.span}' if error.span else ''}: {error.message}"
-        return [Check("value", name, case.title, "fail", note=note) for name in theirs]
-    return values.compare(case.title, ours, theirs, tolerance)
+def _values(trial: _Trial, reference: Reference, tolerance: float | None) -> list[Check]:
+    title, theirs, ours = trial.case.title, trial.theirs, trial.ours
+    if isinstance(ours, EshkolError):
+        note = f"the model fails{f' at {ours.span}' if ours.span else ''}: {ours.message}"
+        return [Check("value", name, title, "fail", note=note) for name in theirs]
+    if tolerance is not None:
+        return values.compare(title, ours, theirs, dict.fromkeys(theirs, tolerance))
+    # The model has no say in its own tolerance, or an edit could loosen it.
+    used = getattr(reference, "float_types", {})
+    limits = {
+        name: values.tolerance_for([np.asarray(array).dtype, *used.get(name, ())])
+        for name, array in theirs.items()
+    }
+    return values.compare(title, ours, theirs, limits)
 
 
 def _gradients(

@@ -14,16 +14,22 @@ from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.verification.report import Check
 
 _TOLERANCES = {"f64": 1e-7, "f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
-_MASKING = -1e4
+_MASKING = -500
+# An outlier is above this size, and this many times the median. Below that size, what stands out
+# is the signal itself, as the top class does among probabilities.
+_OUTLIER_SIZE, _OUTLIER_RATIO = 50, 30
 
 
 def tolerance_for(used: Iterable[dtypes.DType]) -> float:
-    """Return the tolerance of the least precise float type that a model computes in."""
+    """Return the tolerance of the least precise float type that an output is computed in."""
     return max((_TOLERANCES.get(dtypes.name_of(dtype), 0) for dtype in used), default=0)
 
 
 def compare(
-    case: str, ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray], tolerance: float
+    case: str,
+    ours: Mapping[str, np.ndarray],
+    theirs: Mapping[str, np.ndarray],
+    limits: Mapping[str, float],
 ) -> list[Check]:
     checks = []
     for name in {**theirs, **ours}:
@@ -33,7 +39,7 @@ def compare(
         elif name not in theirs:
             checks.append(check("not checked", note="the reference has no such output"))
         else:
-            checks.append(_compare(check, ours[name], np.asarray(theirs[name]), tolerance))
+            checks.append(_compare(check, ours[name], np.asarray(theirs[name]), limits[name]))
     return checks
 
 
@@ -70,10 +76,13 @@ def _empty(check: partial[Check]) -> Check:
 
 
 def typical_size(values: np.ndarray) -> float:
-    """Return the root mean square of `values`, less the huge negative one that marks a mask."""
-    lowest = values.min(initial=0)
-    kept = values[values != lowest] if lowest <= _MASKING else values
-    return float(np.hypot.reduce(kept, initial=0.0) / np.sqrt(max(kept.size, 1)))
+    """Return the root mean square of `values`, less masked elements and outliers."""
+    sizes = abs(values[values > _MASKING])
+    if sizes.max(initial=0) > _OUTLIER_SIZE:
+        distinct = np.unique(sizes[sizes > 0])  # A filler counts once, however much it fills.
+        median = distinct[(len(distinct) - 1) // 2]
+        sizes = sizes[sizes <= max(_OUTLIER_SIZE, _OUTLIER_RATIO * median)]
+    return float(np.hypot.reduce(sizes, initial=0.0) / np.sqrt(max(sizes.size, 1)))
 
 
 def _where(wrong: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> str:

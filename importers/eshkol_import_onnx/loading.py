@@ -52,7 +52,7 @@ def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     if proto.graph.sparse_initializer:
         raise EshkolError("unsupported", f"{path} has sparse initializers, which are not supported")
     try:
-        with _quiet():
+        with quiet():
             model = ir.from_proto(proto)
             InlinePass()(model)
             model.graph.sort()
@@ -101,7 +101,7 @@ def with_subgraphs(node: ir.Node) -> Iterator[ir.Node]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Hold back the library's warnings about faults that get a message of ours."""
     logger = logging.getLogger("onnx_ir")
     level = logger.level

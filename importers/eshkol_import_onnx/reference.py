@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from eshkol_import_onnx.loading import load_model, parse_file
+from eshkol_import_onnx.precision import float_types
 from eshkol_lang.errors import EshkolError
 
 _FATAL_ONLY = 4
@@ -27,6 +29,7 @@ class OnnxRuntime:
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # Its exceptions share no base class.
             raise EshkolError("reference", f"ONNX Runtime cannot load {path}: {error}") from None
+        self.float_types = float_types(load_model(parse_file(path), path))
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from eshkol_port import EshkolError, load, verify
+from eshkol_port import EshkolError, import_model, load, verify
 from support.models import edit, normal, parse, port
 
 
@@ -52,6 +52,52 @@ def test_a_masks_huge_values_do_not_hide_an_error_elsewhere(tmp_path):
     assert verify(port(parse(text), tmp_path), gradients=True)
     edit(tmp_path / "port", "tanh", "sin")
     assert not verify(load(tmp_path / "port"))
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        [0, 0, 0, 0, -1e4, -1e4, -1e4, -1e4],
+        [0, 0, -1e9, -1e9, -1e9, -2e9, -2e9, -3e9],
+        [0, 0, 0, 0, 0, 0, 3e4, 1e7],
+        [0, 1e9, 1e9, 1e9, 1e9, 1e9, 1e9, 1e9],
+    ],
+    ids=["added mask", "stacked masks", "outliers", "positive filler"],
+)
+def test_huge_elements_do_not_hide_an_error_in_the_others(added, tmp_path):
+    text = "(float[n, 8] x) => (float[n, 8] y) {t = Tanh(x)  y = Add(t, added)}"
+    assert verify(port(parse(text, added=np.float32(added)), tmp_path))
+    edit(tmp_path / "port", "(tanh x)", "(* 1.002 (tanh x))")
+    assert not verify(load(tmp_path / "port"))
+
+
+@pytest.mark.parametrize("last", ["Sigmoid", "Softmax", "LogSoftmax"])
+def test_a_confident_classifier_is_not_held_to_its_rounding_errors(last, tmp_path):
+    model = port(parse(f"(float[n, 2] x) => (float[n, 2] y) {{y = {last}(x)}}"), tmp_path)
+    assert verify(model, inputs={"x": [[-14, 0], [-15, -30], [2, -13], [-16, -31.5]]})
+
+
+def test_an_edit_cannot_loosen_its_own_tolerance(tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "(linear x p.w)", "(cast (cast (linear x p.w) bf16) f32)")
+    report = verify(load(tmp_path / "port"))
+    assert not report
+    assert {check.tolerance for check in report.checks} == {1e-4}
+
+
+def test_each_output_has_the_tolerance_of_the_types_that_it_passes_through(tmp_path):
+    text = """(float[n, 3] x) => (float[n, 3] y, float16[n, 3] half, float[n, 3] back) {
+                gain = Cast<to = 1>(stored)  y = Mul(x, gain)
+                half = Cast<to = 10>(y)  back = Cast<to = 1>(half) }"""
+    report = verify(port(parse(text, stored=normal(3, dtype="float16")), tmp_path))
+    assert {c.name: c.tolerance for c in report.checks} == {"y": 1e-4, "half": 1e-2, "back": 1e-2}
+
+
+def test_a_generated_image_is_no_smaller_than_a_pooling_window(tmp_path):
+    text = """(float[b, 1, h, w] x) => (float[b, 1, ?, ?] y) {
+                y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }"""
+    report = verify(port(parse(text), tmp_path))
+    assert [check.status for check in report.checks] == ["pass"] * 3
 
 
 @pytest.mark.parametrize(
@@ -111,3 +157,14 @@ def test_the_original_must_be_the_file_that_was_imported(tmp_path):
     (tmp_path / "model.onnx").unlink()
     with pytest.raises(EshkolError, match="--against"):
         verify(model)
+
+
+def test_so_must_its_external_data(tmp_path):
+    original = parse("(float[n, 3] x) => (float[n, 2] y) {y = MatMul(x, w)}", w=normal(3, 2))
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(original, tmp_path / "model.onnx", **options)
+    import_model(tmp_path / "model.onnx").save(tmp_path / "port")
+    assert verify(load(tmp_path / "port"))
+    (tmp_path / "w.bin").write_bytes(bytes(24))
+    with pytest.raises(EshkolError, match=r"w.bin is not the file that was imported"):
+        verify(load(tmp_path / "port"))
