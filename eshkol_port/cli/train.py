@@ -31,6 +31,9 @@ def train(
     loss_on: Annotated[
         str | None, typer.Option(metavar="OUTPUT", help="Default: the first float output.")
     ] = None,
+    class_axis: Annotated[
+        int | None, typer.Option(help="For cross-entropy. Default: told from the model and data.")
+    ] = None,
     seed: Seed = 0,
     force: Force = False,
     allow: Allow = "",
@@ -51,6 +54,7 @@ def train(
             steps=steps,
             batch_size=batch_size,
             loss_on=loss_on,
+            class_axis=class_axis,
             seed=seed,
             progress=lambda step, value: update(step, steps, f"loss {value:.5g}"),
         )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,13 +15,17 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.transforms import modes
 from eshkol_port import registry
+from eshkol_port._arguments import finite_number, require, whole_number
 from eshkol_port.model.inputs import prepare
-from eshkol_port.model.model import Model, StrPath
+from eshkol_port.model.model import Model, StrPath, require_model
 from eshkol_port.model.staged import Staged
 from eshkol_port.protocols import OptimizerSettings
 from eshkol_port.training.data import Batch, Examples
-from eshkol_port.training.objective import Objective
+from eshkol_port.training.objective import CROSS_ENTROPY, Objective, cross_entropy, find_loss
+from eshkol_port.training.prediction import Prediction
+from eshkol_port.training.scaling import LossScale, uses_float16
 
 _BATCH_SIZE = 16
 _MEASURED_BATCHES = 4
@@ -53,21 +58,28 @@ def train(
     steps: int = 100,
     batch_size: int | None = None,
     loss_on: str | None = None,
+    class_axis: int | None = None,
     seed: int = 0,
     progress: Callable[[int, float], None] | None = None,
 ) -> Training:
     """Train a copy of `model` on `data`: arrays named as its inputs, and `target`.
 
     `loss` is a name, or an `.esk` file that defines `(loss output target)`. It is applied to the
-    first float output unless `loss_on` names another. `progress` gets each step's number and loss.
+    first float output unless `loss_on` names another. `class_axis` is for cross-entropy, where the
+    data leave it open. `progress` gets each step's number and loss.
     """
-    for name, value in {
-        "steps": steps,
-        "batch size": batch_size,
-        "learning rate": learning_rate,
-    }.items():
-        if value is not None and not 0 < value < math.inf:
-            raise EshkolError("usage", f"the {name} must be more than 0, got {value}")
+    require_model(model)
+    require(isinstance(data, Mapping), "the data", "a dict of arrays", data)
+    require(isinstance(loss, str | os.PathLike), "the loss", "a name or an .esk file", loss)
+    steps, seed = whole_number("the steps", steps, least=1), whole_number("the seed", seed, least=0)
+    if batch_size is not None:
+        batch_size = whole_number("the batch size", batch_size, least=1)
+    if learning_rate is not None:
+        learning_rate = finite_number("the learning rate", learning_rate)
+        require(learning_rate > 0, "the learning rate", "more than 0", learning_rate)
+    if class_axis is not None:
+        class_axis = whole_number("the class axis", class_axis)
+        require(loss == CROSS_ENTROPY, "with a class axis, the loss", CROSS_ENTROPY, loss)
     if not model._trained():
         hint = "declare one in model.esk, with (weight path :role trained)"
         raise EshkolError("weights", "the model has no weight that trains", hint=hint)
@@ -75,22 +87,28 @@ def train(
         registry.installed().find("optimizer", optimizer).load()(OptimizerSettings(learning_rate))
     )
     with jax.enable_x64(True):
-        examples, objective = Examples(model._program.inputs, data), Objective(model, loss, loss_on)
-        size = _batch_size(batch_size, objective.fixed_batch, examples.count)
+        examples, prediction = Examples(model._program.inputs, data), Prediction(model, loss_on)
+        size = _batch_size(batch_size, prediction.fixed_batch, examples.count)
         prepare(
-            model._program.inputs, examples.take(np.zeros(objective.fixed_batch or size, int))[0]
+            model._program.inputs, examples.take(np.zeros(prediction.fixed_batch or size, int))[0]
         )
         measured = list(
             islice(examples.batches(size, seed), min(_MEASURED_BATCHES, -(-examples.count // size)))
         )
-        trainer = _Trainer(model, objective, rule)
+        if loss == CROSS_ENTROPY:
+            inputs, target = measured[0][0], examples.target
+            objective = cross_entropy(prediction, model._weights, inputs, target, class_axis)
+        else:
+            objective = Objective(prediction, find_loss(loss))
+        scale = LossScale() if uses_float16(model, examples.inputs.values()) else None
+        trainer = _Trainer(model, objective, rule, scale)
         before, losses = trainer.mean_loss(measured), []
         for batch in islice(examples.batches(size, seed), steps):
             losses.append(trainer.step(batch))
             if progress:
                 progress(len(losses), losses[-1])
         after, trained = trainer.mean_loss(measured), trainer.result()
-        notes = (*objective.notes, *_unchanged(model, trained))
+        notes = (*prediction.notes, *objective.notes, *_unchanged(model, trained))
     count = min(examples.count, size * len(measured))
     return Training(trained, tuple(losses), before, after, count, notes)
 
@@ -107,8 +125,10 @@ def _batch_size(asked: int | None, fixed: int | None, examples: int) -> int:
 class _Trainer:
     """Weights narrower than float32 are kept in float32, or small updates would round away."""
 
-    def __init__(self, model: Model, objective: Objective, rule: Any) -> None:
-        self.model, self.objective, self.rule = model, objective, rule
+    def __init__(
+        self, model: Model, objective: Objective, rule: Any, scale: LossScale | None
+    ) -> None:
+        self.model, self.objective, self.rule, self.scale = model, objective, rule, scale
         trained = model._trained()
         self.dtypes = {path: array.dtype for path, array in trained.items()}
         self.fixed = {path: array for path, array in model._weights.items() if path not in trained}
@@ -124,23 +144,41 @@ class _Trainer:
     def _loss(self, params: Weights, fixed: Weights, batch: Batch) -> jax.Array:
         return self.objective(fixed | self._narrowed(params), *batch)
 
-    def _step(self, params: Weights, state: Any, fixed: Weights, batch: Batch) -> Any:
-        (loss, failure), gradients = jax.value_and_grad(
-            lambda params: failures.collect(lambda: self._loss(params, fixed, batch)), has_aux=True
-        )(params)
+    def _step(
+        self, params: Weights, state: Any, fixed: Weights, batch: Batch, factor: Any
+    ) -> tuple[Weights, Any, jax.Array, Any]:
+        """With a `factor` for the loss, a step whose gradients overflow is not taken."""
+
+        def scaled_loss(params: Weights) -> tuple[jax.Array, Any]:
+            loss, failure = failures.collect(lambda: self._loss(params, fixed, batch))
+            return loss if factor is None else loss * factor, (loss, failure)
+
+        with modes.differentiating("reverse"):
+            gradients, (loss, failure) = jax.grad(scaled_loss, has_aux=True)(params)
         failures.report(failure)
+        if factor is None:
+            return *self._updated(params, state, gradients), loss, True
+        taken = jnp.stack([jnp.isfinite(each).all() for each in gradients.values()]).all()
+        moved = self._updated(params, state, {path: g / factor for path, g in gradients.items()})
+        params, state = jax.tree.map(partial(jnp.where, taken), moved, (params, state))
+        return params, state, loss, taken
+
+    def _updated(self, params: Weights, state: Any, gradients: Weights) -> tuple[Weights, Any]:
         updates, state = self.rule.update(gradients, state, params)
-        return (
-            jax.tree.map(lambda x, update: x + update.astype(x.dtype), params, updates),
-            state,
-            loss,
-        )
+        return {path: x + updates[path].astype(x.dtype) for path, x in params.items()}, state
 
     def step(self, batch: Batch) -> float:
-        self.params, self.state, loss = self._staged_step(
-            self.params, self.state, self.fixed, batch
-        )
-        self._require_finite("the loss", loss)
+        while True:
+            self.params, self.state, loss, taken = self._staged_step(
+                self.params, self.state, self.fixed, batch, self.scale and self.scale.factor
+            )
+            self._require_finite("the loss", loss)
+            if taken:
+                break
+            if not (self.scale and self.scale.shrink()):
+                raise self._not_finite("a gradient")
+        if self.scale:
+            self.scale.count_step()
         self.steps += 1
         return float(loss)
 
@@ -159,11 +197,14 @@ class _Trainer:
 
     def _require_finite(self, subject: str, value: Any) -> None:
         if not np.isfinite(value).all():
-            raise EshkolError(
-                "training",
-                f"{subject} is not finite after {counted(self.steps, 'step')}, so training stopped",
-                hint="lower --lr" if self.steps else "run the model on the data to see its outputs",
-            )
+            raise self._not_finite(subject)
+
+    def _not_finite(self, subject: str) -> EshkolError:
+        return EshkolError(
+            "training",
+            f"{subject} is not finite after {counted(self.steps, 'step')}, so training stopped",
+            hint="lower --lr" if self.steps else "run the model on the data to see its outputs",
+        )
 
 
 def _unchanged(before: Model, after: Model) -> list[str]:

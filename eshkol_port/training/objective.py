@@ -3,110 +3,104 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
-from eshkol_lang import ops
-from eshkol_lang.data import Tensor
-from eshkol_lang.errors import EshkolError, did_you_mean, listing
+from eshkol_lang.data import Keyword, Tensor
+from eshkol_lang.errors import EshkolError, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.modules import exports
-from eshkol_lang.evaluator.procedures import is_number
+from eshkol_lang.evaluator.procedures import Closure, is_number
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk, read_file
+from eshkol_lang.places import TraceStopped
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import operand
 from eshkol_port import registry
-from eshkol_port.graph.graph import Graph
-from eshkol_port.model.model import Model, StrPath
+from eshkol_port.model.model import StrPath
+from eshkol_port.model.staged import Staged
+from eshkol_port.training.classes import find_class_axis, sums_to_one
+from eshkol_port.training.prediction import Arrays, Prediction
 
-_KEEP_PROBABILITIES = {
-    ops.cast,
-    ops.reshape,
-    ops.squeeze,
-    ops.unsqueeze,
-    ops.permute,
-    ops.transpose,
-}
+CROSS_ENTROPY = "cross-entropy"
 
 
+@dataclass(frozen=True)
 class Objective:
-    """`fixed_batch` is the one batch size that the model takes, if it takes only one."""
+    """`loss` is called with what `scores` gives, the target, and then `options`."""
 
-    def __init__(self, model: Model, loss: StrPath, output: str | None) -> None:
-        self.program, self.output, self.notes = model._program, output, []
-        graph = model._graph
-        if graph:
-            self.output = self._chosen(graph.outputs)
-            if output is None and len(graph.outputs) > 1:
-                self.notes.append(f"the loss is on the output {self.output}; see --loss-on")
-        self.fixed_batch = _fixed_batch(model, self.output)
-        if loss == "cross-entropy" and graph and _ends_in_softmax(graph, str(self.output)):
-            self.loss = _builtin("eshkol/losses:probability-cross-entropy")
-            self.notes.append("the model ends in softmax, so the loss does not apply it again")
-        elif str(loss).lower().endswith(".esk") or isinstance(loss, os.PathLike):
-            self.loss = _from_file(Path(loss))
-        else:
-            self.loss = _builtin(registry.installed().find("loss", loss).target)
+    scores: Callable[[Arrays, Arrays], Any]
+    loss: Procedure
+    options: Sequence[Any] = ()
+    notes: Sequence[str] = ()
 
-    def _chosen(self, outputs: Mapping[str, Any]) -> str:
-        floats = [name for name, value in outputs.items() if dtypes.is_float(value.dtype)]
-        if not floats:
-            message = "the model has no float output, so no gradient can reach its weights"
-            raise EshkolError("model", message, hint="make forward return scores, not their argmax")
-        if self.output is not None and self.output not in floats:
-            hint = did_you_mean(self.output, floats) or f"its float outputs: {listing(floats)}"
-            raise EshkolError("usage", f"the model has no float output {self.output}", hint=hint)
-        return self.output or floats[0]
-
-    def __call__(self, weights: Mapping[str, Any], inputs: Mapping[str, Any], target: Any) -> Any:
-        one_by_one = self.fixed_batch == 1 and len(target) > 1
-        output = (self._each if one_by_one else self._output)(weights, inputs)
-        loss = machine.call(self.loss, Tensor(output), Tensor(target))
+    def __call__(self, weights: Arrays, inputs: Arrays, target: Any) -> Any:
+        scores = self.scores(weights, inputs)
+        if scores is None:
+            message = "the model ends in softmax for some batches, but not for others"
+            raise EshkolError("model", message, hint="make forward return the logits")
+        # From here on a fault is the loss's or the target's, and not the model's last form's.
+        span = self.loss.code.span if isinstance(self.loss, Closure) else None
+        site.span = span = None if span and span.source.library else span
+        loss = machine.call(self.loss, Tensor(scores), Tensor(target), *self.options)
         array = (
             as_array(operand(loss), dtypes.F64) if is_number(loss) else getattr(loss, "array", None)
         )
         if array is None or array.size != 1 or not dtypes.is_float(array.dtype):
             message = f"a loss must be one float, got {mention(loss)}"
-            raise EshkolError("loss", message, hint="reduce it with mean")
-        return jnp.reshape(array, ())
-
-    def _output(self, weights: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        outputs = self.program.evaluate(weights, inputs)
-        return outputs[self._chosen(outputs)]
-
-    def _each(self, weights: Mapping[str, Any], inputs: Mapping[str, Any]) -> Any:
-        """Run a model that takes one example at a time on each of a batch."""
-
-        def one(rows: Mapping[str, Any]) -> Any:
-            return failures.collect(lambda: self._output(weights, {**inputs, **rows}))
-
-        output, failure = jax.vmap(one)({name: x[:, None] for name, x in inputs.items() if x.ndim})
-        failures.report(failure)
-        return output[:, 0] if output.shape[1:2] == (1,) else output
+            raise EshkolError("loss", message, span=span, hint="reduce it with mean")
+        return jnp.reshape(array, ()).astype(dtypes.accumulator(array.dtype))
 
 
-def _fixed_batch(model: Model, output: str | None) -> int | None:
-    """A batch size may be fixed in an input's type, or only by a reshape on the way out."""
-    shapes: list[Any] = [each.pattern.shape for each in model._program.inputs if each.pattern]
-    declared = [shape[0] for shape in shapes if shape and isinstance(shape[0], int)]
-    if declared or not model._graph:
-        return declared[0] if declared else None
-    return 1 if model._graph.outputs[str(output)].shape[:1] == (1,) else None
+def find_loss(loss: StrPath) -> Procedure:
+    if isinstance(loss, os.PathLike) or loss.lower().endswith(".esk"):
+        return _from_file(Path(loss))
+    return _builtin(registry.installed().find("loss", loss).target)
 
 
-def _ends_in_softmax(graph: Graph, output: str) -> bool:
-    producers = graph.producers()
-    node = producers.get(graph.outputs[output])
-    while node and node.op in _KEEP_PROBABILITIES:
-        node = producers.get(node.operands[0])
-    return node is not None and node.op is ops.softmax
+def cross_entropy(
+    prediction: Prediction, weights: Arrays, inputs: Arrays, target: np.ndarray, axis: int | None
+) -> Objective:
+    """Suit the loss to what the model gives for one batch of `inputs`, and to all of `target`."""
+    output = np.asarray(Staged(prediction)(weights, inputs), float)
+    found = find_class_axis(output, target, axis, prediction.graph, str(prediction.name))
+    options = Keyword("axis"), found
+    notes = []
+    if axis is None and output.ndim > 2:
+        notes.append(f"the classes are taken to lie along axis {found}; see --class-axis")
+    is_normalised = sums_to_one(output, found).all()
+    if ((output >= 0) & (output <= 1)).all() and _ends_in_softmax(prediction, weights, inputs):
+        if not is_normalised:
+            raise EshkolError(
+                "loss",
+                f"the model ends in softmax, but its output does not sum to 1 along axis {found},"
+                " where the classes lie",
+                hint="make forward return the logits, or write the loss in a file",
+            )
+        notes.append("the model ends in softmax, so the loss is taken from its logits")
+        return Objective(prediction.logarithm, _losses("negative-log-likelihood"), options, notes)
+    if is_normalised:
+        notes.append("the output holds probabilities, so the loss does not apply softmax")
+        return Objective(prediction, _losses("probability-cross-entropy"), options, notes)
+    return Objective(prediction, _losses(CROSS_ENTROPY), options, notes)
+
+
+def _ends_in_softmax(prediction: Prediction, weights: Arrays, inputs: Arrays) -> bool:
+    with suppress(TraceStopped):  # Some source, such as `gradient`, runs under no other handler.
+        return Staged(prediction.logarithm)(weights, inputs) is not None
+    return False
+
+
+def _losses(name: str) -> Procedure:
+    return _builtin(f"eshkol/losses:{name}")
 
 
 def _builtin(target: str) -> Procedure:

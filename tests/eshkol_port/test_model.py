@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from eshkol_port import EshkolError, load
-from support.models import handwritten, normal
+from eshkol_port import EshkolError, import_model, load, train, verify
+from support.models import edit, handwritten, normal, parse, port
 
 LINEAR = "(define (forward p [x : (Tensor f32 [n 3])]) (linear x p.layer.0))"
 LOOKUP = "(define (forward p [ids : (Tensor i64 [n])]) (gather p.table ids))"
@@ -44,6 +44,50 @@ def test_with_params_gives_a_new_model_that_saves(linear, tmp_path):
     model.with_params(jax.tree.map(jnp.zeros_like, model.params)).save(tmp_path / "zero")
     assert not load(tmp_path / "zero")({"x": X})["output"].any()
     assert_allclose(model({"x": X})["output"], X @ W + B, rtol=1e-5)
+
+
+def test_with_params_does_not_share_the_callers_memory(linear):
+    model, memory = load(linear), np.ones(32, "float32")
+    # JAX shares only memory that is aligned, so try each alignment.
+    views = (memory[start : start + 2] for start in range(16))
+    models = [model.with_params({"layer": [{"weight": W, "bias": bias}]}) for bias in views]
+    memory[:] = 5
+    assert_array_equal([each.params["layer"][0]["bias"] for each in models], 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda m, d: train(m, d, loss="mse", steps=1e3), "steps must be an integer, got 1000.0"),
+        (lambda m, d: train(m, d, loss="mse", batch_size=0), "batch size must be 1 or more"),
+        (lambda m, d: train(m, d, loss="mse", seed=-1), "seed must be 0 or more"),
+        (lambda m, d: train(m, d, loss="mse", learning_rate="0.1"), "must be a finite number"),
+        (lambda m, d: train(m, d, loss=min), "must be a name or an .esk file"),
+        (lambda m, d: train(m, "target.npz", loss="mse"), "must be a dict of arrays"),
+        (lambda m, d: train("folder", d, loss="mse"), "must be a Model"),
+        (lambda m, d: verify("folder"), "must be a Model"),
+        (lambda m, d: verify(m, m), "must be a path"),
+        (lambda m, d: verify(m, seed=-1), "seed must be 0 or more"),
+        (lambda m, d: m.export("m.onnx", opset=18.5), "opset must be an integer"),
+        (lambda m, d: import_model(b"bytes"), "must be a path"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(call, expected, linear):
+    with pytest.raises(EshkolError, match=expected):
+        call(load(linear), {"x": X, "target": X @ W})
+
+
+def without_its_first_output(tmp_path, first):
+    text = f"(float[2] x) => (float[2] {first}, float[2] z) {{{first} = Sin(x)  z = Cos(x)}}"
+    port(parse(text), tmp_path)
+    edit(tmp_path / "port", f"(record :{first} (sin x) :z (cos x))", "(cos x)")
+    return load(tmp_path / "port")
+
+
+def test_an_edit_that_drops_an_output_does_not_pass_its_name_on(tmp_path):
+    assert list(without_its_first_output(tmp_path, "y")({"x": B})) == ["output"]
+    with pytest.raises(EshkolError, match="1 unnamed output in place of output, z"):
+        without_its_first_output(tmp_path, "output")({"x": B})
 
 
 def test_params_of_the_wrong_shape_are_refused(linear):
