@@ -56,6 +56,11 @@ class Registry:
         self._plugin = CORE
         self.loss("mse", "eshkol/losses:mse")
         self.loss("cross-entropy", "eshkol/losses:cross-entropy")
+        self.module(
+            "eshkol/models",
+            "eshkol_port.procedures.models:module",
+            prelude=["get-params", "load-model", "save-model", "set-params"],
+        )
 
     def importer(
         self,

@@ -10,6 +10,7 @@ import jax
 from eshkol_lang import places
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import concrete
+from eshkol_lang.transforms import modes
 
 
 class Staged:
@@ -18,7 +19,7 @@ class Staged:
     def __init__(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> None:
         self.function = function
         self.stopped: places.TraceStopped | None = None
-        # The first argument is there for the cache key: widening changes the trace.
+        # The first argument is there for the cache key: widening and differentiating change the trace.
         self._compiled = jax.jit(
             lambda _, *arguments: self._traced(*arguments),
             static_argnums=0,
@@ -26,7 +27,7 @@ class Staged:
         )
 
     def _traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
-        with places.tracing("compiled"):
+        with places.tracing("compiled", staged=True):
             return failures.collect(lambda: self.function(*arguments))
 
     def __call__(self, *arguments: Any) -> Any:
@@ -38,7 +39,7 @@ class Staged:
         """Return the result, and the failure that compiled code could not raise."""
         if self.stopped is None:
             try:
-                return self._compiled(dtypes.in_effect(dtypes.F32), *arguments)
+                return self._compiled((dtypes.in_effect(dtypes.F32), modes.current()), *arguments)
             except places.TraceStopped as stop:
                 self.stopped = stop
         tracers = (a for a in jax.tree.leaves(arguments) if isinstance(a, jax.core.Tracer))

@@ -14,8 +14,9 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
-from eshkol_lang.tensors.op import Call, handling
+from eshkol_lang.tensors.op import Call, Op, handling
 from eshkol_lang.tensors.sizes import Dim, Size
+from eshkol_lang.transforms.recording import as_simpler_ops
 from eshkol_onnx_ops.table import WRITERS
 from eshkol_onnx_ops.types import to_code
 from eshkol_port.graph.extents import Extent, Extents, Recipe, Value
@@ -37,6 +38,7 @@ class GraphEmitter:
         self.made: dict[Hashable, Any] = {}
         self.taken = {*self.recorded.inputs, *self.recorded.outputs, *export.outside_weights()}
         self.counts: Counter[str] = Counter()
+        self.lowering: set[Op] = set()
 
     def build(self, title: str) -> ir.Graph:
         self.graph.name = title
@@ -63,12 +65,24 @@ class GraphEmitter:
         return result
 
     def _write(self, call: Call, result: Any) -> None:
-        if call.op not in WRITERS:
-            raise EshkolError("unsupported", f"{call.op.name} has no counterpart in ONNX")
-        written = WRITERS[call.op](self, **call.arguments)
+        writer = WRITERS.get(call.op)
+        written = writer(self, **call.arguments) if writer else self._lower(call)
         results, made = (result, written) if isinstance(result, list) else ([result], [written])
         self.values.update(zip(results, map(self._value, made), strict=True))
         self.extents.learn(results)
+
+    def _lower(self, call: Call) -> Any:
+        refusal = EshkolError("unsupported", f"{call.op.name} has no counterpart in ONNX")
+        if call.op in self.lowering:
+            raise refusal
+        self.lowering.add(call.op)
+        try:
+            return as_simpler_ops(call)
+        except EshkolError as error:
+            refusal.label = None if error.message == refusal.message else error.message
+            raise refusal from None
+        finally:
+            self.lowering.remove(call.op)
 
     def node(
         self, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any

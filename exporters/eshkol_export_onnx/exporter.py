@@ -12,6 +12,7 @@ from eshkol_export_onnx.emitter import GraphEmitter
 from eshkol_lang.errors import EshkolError
 from eshkol_port.plugin import Export
 
+PRODUCER = "eshkol-port"
 OLDEST_OPSET = 17
 NEWEST_OPSET = 28
 """The newest that ONNX Runtime runs. The onnx library is ahead of it."""
@@ -20,13 +21,13 @@ NEWEST_OPSET = 28
 _INLINE_BYTES = 2**31 - 2**26
 
 
-def write(export: Export, path: Path) -> None:
+def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
     opset = _opset(export)
     graph = GraphEmitter(export, opset).build(path.stem)
     model = ir.Model(
         graph,
         ir_version=onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]),
-        producer_name="eshkol-port",
+        producer_name=producer,
         producer_version=metadata.version("eshkol-port"),
         metadata_props=dict(export.provenance.metadata),
     )

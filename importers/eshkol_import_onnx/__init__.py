@@ -17,3 +17,8 @@ def register(registry: Registry) -> None:
         recognises=lambda head: _MODEL_START.match(head) is not None,
     )
     registry.reference("onnx", "eshkol_import_onnx.reference:OnnxRuntime")
+    registry.module(
+        "onnx/import",
+        "eshkol_import_onnx.language:module",
+        prelude=["from-onnx-graph", "import-onnx", "load-onnx"],
+    )

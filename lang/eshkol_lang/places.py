@@ -41,6 +41,10 @@ class TraceStopped(EshkolError):
     """The traced code did something that a trace cannot record. It has not happened yet."""
 
 
+class NeedsConstant(TraceStopped):
+    """The traced code used a traced number where it must have a plain one."""
+
+
 Journal = dict[Place, Sequence[Any]]
 """The older places that were written, and what they held before."""
 
@@ -96,6 +100,10 @@ def _traces() -> Iterator[Trace]:
         trace = trace.parent
 
 
+def any_trace() -> bool:
+    return _trace.get() is not None
+
+
 def is_tracing() -> bool:
     return any(trace.purpose for trace in _traces())
 
@@ -128,6 +136,11 @@ def before_effect(action: str) -> None:
     """Stop the trace, if there is one: `action` reaches outside the program."""
     if _trace.get() and is_tracing():
         raise stop(f"{action} has an effect outside")
+
+
+def needs_constant() -> TraceStopped:
+    error = stop("a size or a setting, which must be fixed, is a variable of")
+    return NeedsConstant(error.code, error.message, hint="pass it as a constant, or stop-gradient it")
 
 
 def stop(reason: str, hint: str | None = None) -> TraceStopped:

@@ -120,6 +120,22 @@ def _write_modulo(out: Emitter, a: Abstract, b: Abstract) -> Any:
     return ops.where(ops.less(ops.multiply(ops.sign(rest), ops.sign(b)), 0), ops.add(rest, b), rest)
 
 
+@writes(ops.log1p)
+def _write_log1p(out: Emitter, x: Abstract) -> Any:
+    """`1 + x` rounds a small `x`. The ratio of `x` to what was kept of it makes up for that."""
+    logarithm = ops.log(rounded := ops.add(1, x))
+    corrected = ops.multiply(logarithm, ops.divide(x, ops.subtract(rounded, 1)))
+    near = ops.where(ops.equal(rounded, 1), x, corrected)
+    return ops.where(ops.less(ops.absolute(x), 0.5), near, logarithm)
+
+
+@writes(ops.expm1)
+def _write_expm1(out: Emitter, x: Abstract) -> Any:
+    half = ops.tanh(ops.multiply(0.5, x))
+    near = ops.divide(ops.multiply(2, half), ops.subtract(1, half))
+    return ops.where(ops.less(ops.absolute(x), 0.5), near, ops.subtract(ops.exp(x), 1))
+
+
 @reads("Clip")
 def _read_clip(x: Abstract, min: Any = None, max: Any = None) -> Abstract:
     return ops.clip(x, min, max)

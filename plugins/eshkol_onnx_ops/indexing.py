@@ -40,6 +40,14 @@ writes(ops.scatter_nd)(
 )
 
 
+@writes(ops.scatter_add)
+def _write_scatter_add(out: Emitter, x: Abstract, indices: Abstract, updates: Abstract) -> Any:
+    # ScatterND would be shorter, but runtimes may race on an index that repeats.
+    column = ops.reshape(_long(indices), [*indices.shape, *[1] * (x.ndim - 1)])
+    everywhere = ops.expand(column, updates.shape)
+    return out.node("ScatterElements", x, everywhere, updates, axis=0, reduction="add")
+
+
 @reads("Slice")
 def _read_slice(
     x: Abstract, starts: Any, ends: Any, axes: Any = None, steps: Any = None

@@ -32,7 +32,7 @@ class TensorPattern:
         if self.dtype and dtypes.in_effect(self.dtype) != dtypes.in_effect(array.dtype):
             got = dtypes.name_of(array.dtype)
             raise EshkolError("dtype-mismatch", f"{subject} must be {self.text}, got {got}")
-        extents = self._extents(array.ndim)
+        extents = self.extents(array.ndim)
         misfit = f"{subject} must be {self.text}, got shape {sizes.show_shape(array.shape)}"
         if len(extents) != array.ndim:
             raise EshkolError("shape-mismatch", misfit)
@@ -45,7 +45,8 @@ class TensorPattern:
                     because = f", but {extent.text} is {known} in {origin}"
                     raise EshkolError("shape-mismatch", misfit + because)
 
-    def _extents(self, rank: int) -> tuple[Extent, ...]:
+    def extents(self, rank: int) -> tuple[Extent, ...]:
+        """Return the shape with its `...` spelled out for `rank`."""
         shape = (...,) if self.shape is None else self.shape
         if ... not in shape:
             return shape

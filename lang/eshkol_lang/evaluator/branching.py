@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from typing import Any
 
-from eshkol_lang import places
-from eshkol_lang.data import Tensor
+from eshkol_lang import ops, places
+from eshkol_lang.data import Scalar, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.abstract import concrete, type_of
 
 
-def is_true(value: Any) -> bool:
-    """Return whether `value` chooses an `if`'s first branch.
+class Truth(Scalar):
+    """A Scheme boolean whose value is being traced."""
+
+    __slots__ = ()
+
+
+def verdict(value: Any) -> Any:
+    """Return whether `value` chooses an `if`'s first branch, as an array if that is not known yet.
 
     Everything does but `#f` and a boolean tensor that holds it.
     """
-    if not isinstance(value, Tensor) or value.array.dtype != bool:
+    if type(value) not in (Tensor, Truth) or value.array.dtype != bool:
         return value is not False
     if any(size != 1 for size in value.array.shape):
         raise EshkolError(
@@ -24,6 +30,11 @@ def is_true(value: Any) -> bool:
             hint="choose element by element with where, or ask (tensor? x)",
         )
     elements = concrete(value.array)
-    if elements is None:
-        raise places.stop("a branch depends on a tensor's values or a free size in")
-    return bool(elements.item())
+    return ops.reshape(value.array, []) if elements is None else bool(elements.item())
+
+
+def is_true(value: Any) -> bool:
+    holds = verdict(value)
+    if type(holds) is not bool:
+        raise places.stop("a decision depends on a tensor's values or a free size in")
+    return holds

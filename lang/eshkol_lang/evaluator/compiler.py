@@ -6,20 +6,22 @@ an Eshkol procedure also gets a `value` function, which skips the machine.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import singledispatch
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial, singledispatch
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import Box
+from eshkol_lang.data import Box, Tensor
 from eshkol_lang.errors import EshkolError, Span, site
-from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.branching import is_true
+from eshkol_lang.evaluator import machine, nodes
+from eshkol_lang.evaluator.branching import Truth, verdict
+from eshkol_lang.evaluator.counting import Counter, counters
 from eshkol_lang.evaluator.machine import DATA, DEPTH, ENV, PARENT, RESUME, Frame, Step, apply
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import Closure, Primitive
 from eshkol_lang.evaluator.scope import UNSET, Cell, Local
+from eshkol_lang.transforms import control_flow
 
 Env = Any
 Value = Callable[[Env], Any]
@@ -36,11 +38,15 @@ class Code:
 
 @dataclass
 class Layout:
-    """Where a frame keeps its variables. A function's also learns what it `captures`."""
+    """Where a frame keeps its variables.
+
+    A function's also learns what it `captures`, and has the `name` that its definition binds.
+    """
 
     parent: Layout | None
     slots: dict[Local, int]
-    captures: dict[Local | Cell, Value] | None = field(default=None)
+    captures: dict[Local | Cell, Value] | None = None
+    name: Local | Cell | None = None
 
     @staticmethod
     def of(variables: Sequence[Local], parent: Layout | None) -> Layout:
@@ -163,10 +169,29 @@ def _storer(node: nodes.Write, layout: Layout | None) -> Callable[[Any, Env], An
 @_compile.register
 def _write(node: nodes.Write, layout: Layout | None) -> Code:
     store = _storer(node, layout)
-    code = _compile(node.value, layout)
+    if node.defines and isinstance(node.value, nodes.Function):
+        code = _function(node.value, layout, node.variable)
+    else:
+        code = _compile(node.value, layout)
     if (compute := code.value) is not None:
         return _direct(lambda env: store(compute(env), env))
     return _then(code, lambda value, env, k: (k[RESUME], store(value, env), k))
+
+
+def _enclosing_names(layout: Layout | None) -> Iterator[Local | Cell]:
+    while layout is not None:
+        yield from [layout.name] if layout.name else []
+        layout = layout.parent
+
+
+def _enclosing(layout: Layout | None, env: Env) -> list[Closure]:
+    """Return the named procedures whose text encloses the code, innermost first."""
+    holders = (
+        name if isinstance(name, Cell) else _slot_reader(*_address(name, layout))(env)
+        for name in _enclosing_names(layout)
+    )
+    found = (holder.value if isinstance(holder, Cell | Box) else holder for holder in holders)
+    return [procedure for procedure in found if isinstance(procedure, Closure)]
 
 
 @_compile.register
@@ -174,24 +199,26 @@ def _if(node: nodes.If, layout: Layout | None) -> Code:
     test, then, otherwise = (_compile(n, layout) for n in (node.test, node.then, node.otherwise))
     run_then, run_otherwise, span = then.run, otherwise.run, _in_user_code(node.span)
 
-    def holds(value: Any) -> bool:
-        site.span = span or site.span
-        return is_true(value)
-
     def choose(value: Any, env: Env, k: Frame) -> Step:
-        if value is True or (value is not False and holds(value)):
-            return run_then(env, k)
-        return run_otherwise(env, k)
+        if value is not True and value is not False:
+            site.span = span or site.span
+            value = verdict(value)
+            if type(value) is not bool:
+                sides = partial(run_then, env), partial(run_otherwise, env)
+                return control_flow.branch(value, *sides, _enclosing(layout, env), k)
+        return run_then(env, k) if value else run_otherwise(env, k)
 
     decide, first, second = test.value, then.value, otherwise.value
     if decide is None or first is None or second is None:
         return _then(test, choose)
 
     def value(env: Env) -> Any:
-        verdict = decide(env)
-        return (first if verdict is True or (verdict is not False and holds(verdict)) else second)(
-            env
-        )
+        tested = decide(env)
+        if tested is False:
+            return second(env)
+        if isinstance(tested, Tensor | Truth):
+            return machine.run(partial(choose, tested, env))
+        return first(env)
 
     return _direct(value)
 
@@ -229,12 +256,32 @@ def _boxing(variables: Sequence[Local], body: Code) -> Callable[[Env, Frame], St
 
 
 @_compile.register
-def _function(node: nodes.Function, layout: Layout | None) -> Code:
+def _function(
+    node: nodes.Function, layout: Layout | None, name: Local | Cell | None = None
+) -> Code:
     inner, code = Layout.of(node.parameters, layout), node.code
-    inner.captures = {}
+    inner.captures, inner.name = {}, name
     code.body = _boxing(node.parameters, _compile(node.body, inner))
     code.captures = list(inner.captures.values())
+    code.count_turns = _turn_counter(node, name, inner) if name else None
     return _direct(lambda env: Closure(code, env))
+
+
+def _turn_counter(
+    node: nodes.Function, name: Local | Cell, layout: Layout
+) -> Callable[[Env], int | None]:
+    @cache  # Only a loop that is being compiled asks.
+    def limits() -> list[tuple[Counter, Value | None]]:
+        return [(each, _compile(each.limit, layout).value) for each in counters(node, name)]
+
+    def count(env: Env) -> int | None:
+        try:
+            turns = [c.turns(env[1 + c.position], limit(env)) for c, limit in limits() if limit]
+        except EshkolError:  # The loop itself may never get as far as this limit.
+            return None
+        return min(filter(None, turns), default=None)
+
+    return count
 
 
 @_compile.register
@@ -291,20 +338,27 @@ def _apply(node: nodes.Apply, layout: Layout | None) -> Code:
     codes = [_compile(part, layout) for part in (node.operator, *node.operands)]
     span = _in_user_code(node.span)
     values = [code.value for code in codes if code.value]
-    if len(values) < len(codes):
-        return _apply_in_steps(codes, span)
-    operator, *operands = values
     callee = node.operator.value if isinstance(node.operator, nodes.Constant) else None
+    variable = node.operator.variable if isinstance(node.operator, nodes.Read) else None
+    recurs = any(name is variable for name in _enclosing_names(layout))
+
+    def call(procedure: Any, arguments: Sequence[Any], env: Env, k: Frame) -> Step:
+        if span:
+            site.span = span
+        if recurs and places.any_trace():
+            return control_flow.recur(procedure, arguments, lambda: _enclosing(layout, env), k)
+        return apply(procedure, arguments, k)
+
+    if len(values) < len(codes):
+        return _apply_in_steps(codes, call, span)
+    operator, *operands = values
     if isinstance(callee, Primitive) and callee.accepts(len(operands)):
         return _direct(_apply_primitive(callee.function, operands, span))
 
-    def run(env: Env, k: Frame) -> Step:
-        procedure, arguments = operator(env), [operand(env) for operand in operands]
-        if span:
-            site.span = span
-        return apply(procedure, arguments, k)
-
-    return Code(run, span=span)
+    return Code(
+        lambda env, k: call(operator(env), [operand(env) for operand in operands], env, k),
+        span=span,
+    )
 
 
 def _apply_primitive(
@@ -329,15 +383,13 @@ def _apply_primitive(
     return binary
 
 
-def _apply_in_steps(codes: Sequence[Code], span: Span | None) -> Code:
+def _apply_in_steps(codes: Sequence[Code], call: Callable[..., Step], span: Span | None) -> Code:
     def proceed(values: tuple[Any, ...], env: Env, k: Frame) -> Step:
         for code in codes[len(values) :]:
             if code.value is None:
                 return code.run(env, (resume, k, k[DEPTH] + 1, code.span, env, values))
             values += (code.value(env),)
-        if span:
-            site.span = span
-        return apply(values[0], values[1:], k)
+        return call(values[0], values[1:], env, k)
 
     def resume(value: Any, frame: Frame) -> Step:
         return proceed((*frame[DATA], value), frame[ENV], frame[PARENT])

@@ -120,6 +120,8 @@ def _reference(name: Name, scope: Scope) -> Node:
         return nodes.Constant(binding.value)
     if isinstance(binding, Local | Cell):
         return nodes.Read(binding, name.span)
+    if isinstance(binding, Special) and binding.value is not None:
+        return nodes.Constant(binding.value)
     if binding is not None:
         raise syntax_error(name, f"{name.text} is syntax, and has no value")
     owner, *fields = name.text.split(".")

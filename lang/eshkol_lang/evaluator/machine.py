@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
+from jax.errors import UnexpectedTracerError
+
 from eshkol_lang.data import Values
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.places import TraceStopped
@@ -74,7 +76,7 @@ class _Barrier:
 
 
 @dataclass
-class _Escape(Exception):
+class Escape(Exception):
     """Carries a value across Python code to a continuation of an enclosing run."""
 
     target: Frame
@@ -105,7 +107,9 @@ def run(start: Callable[[Frame], Step]) -> Any:
                 function, argument = _signal, error
             except RecursionError:
                 function, argument = _signal, too_deep()
-            except _Escape as escape:
+            except UnexpectedTracerError:
+                function, argument = _signal, _leaked()
+            except Escape as escape:
                 if k[PARENT] is None and function is _leave_run:
                     raise
                 function, argument = _rethrow, escape
@@ -120,6 +124,14 @@ def too_deep() -> EshkolError:
         "recursion",
         "this recursion is too deep, and may never end",
         hint="check its base case, or make the recursive call a tail call",
+    )
+
+
+def _leaked() -> EshkolError:
+    return EshkolError(
+        "leaked",
+        "this uses a value that was left behind by a differentiation that has ended",
+        hint="return the value from the differentiated function, and not through a closure",
     )
 
 
@@ -170,7 +182,7 @@ def _throw(value: Any, target: Frame, k: Frame) -> Step:
             "this continuation belongs to a transformed function that has already returned",
             hint="a continuation can leave gradient, jit or vmap, but cannot go back in",
         )
-    return _wind(afters, (_leave_run, _Escape(target, value), here))
+    return _wind(afters, (_leave_run, Escape(target, value), here))
 
 
 def _wind(thunks: Sequence[tuple[Procedure, Frame]], last: Step) -> Step:
@@ -184,7 +196,7 @@ def _leave_run(exception: Exception, base: Frame) -> Step:
     raise exception
 
 
-def _rethrow(escape: _Escape, k: Frame) -> Step:
+def _rethrow(escape: Escape, k: Frame) -> Step:
     return _throw(escape.value, escape.target, k)
 
 

@@ -14,6 +14,7 @@ from eshkol_lang import places
 from eshkol_lang.data import Keyword, MutableString, Pair, Record, Scalar, Tensor, make_list
 from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing
 from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.branching import Truth
 from eshkol_lang.evaluator.machine import DEPTH, MAX_DEPTH, Frame, Procedure, Step
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors.abstract import ARRAYS, Abstract, concrete, is_constant
@@ -61,6 +62,7 @@ class Lambda:
     """What the closures of one `lambda` share.
 
     A frame holds the required arguments, then the optional and keyword ones, then the rest.
+    `count_turns` tells from a frame how often a loop can turn, if that is known.
     """
 
     name: str
@@ -72,6 +74,7 @@ class Lambda:
     span: Span | None = None
     body: Any = None
     captures: Sequence[Callable[[Any], Any]] = ()
+    count_turns: Callable[[list[Any]], int | None] | None = None
 
     def __post_init__(self) -> None:
         is_plain = not (self.optional or self.keywords or self.has_rest)
@@ -95,11 +98,15 @@ class Lambda:
 
 
 class Closure(Procedure):
-    __slots__ = ("code", "env")
+    """`unrolls` is set once it has turned out to be a loop that cannot be rolled up."""
+
+    __slots__ = ("born", "code", "env", "unrolls")
 
     def __init__(self, code: Lambda, env: Any) -> None:
         self.code = code
         self.env = env
+        self.born = places.Clock.now
+        self.unrolls = False
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -112,6 +119,32 @@ class Closure(Procedure):
         if len(arguments) != code.plain_count:
             arguments = code.bind(arguments)
         return code.body, [self.env, *arguments], k
+
+
+class Transformed(Procedure):
+    """A procedure made from another. A call is `act(k, procedure, arguments, *settings)`."""
+
+    def __init__(
+        self,
+        act: Callable[..., Step],
+        procedure: Procedure,
+        *settings: Any,
+        same_parameters: bool = True,
+    ) -> None:
+        self.act, self.procedure, self.settings = act, procedure, settings
+        self.same_parameters = same_parameters
+        self.name = procedure.name
+        self.born = places.Clock.now
+
+    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
+        return self.act(k, self.procedure, arguments, *self.settings)
+
+
+def code_of(procedure: Procedure) -> Lambda | None:
+    """Return the `lambda` whose parameters `procedure` has, if it has any's."""
+    while isinstance(procedure, Transformed) and procedure.same_parameters:
+        procedure = procedure.procedure
+    return procedure.code if isinstance(procedure, Closure) else None
 
 
 class Primitive(Procedure):
@@ -171,7 +204,7 @@ def _plainer(value: Any) -> Any:
     if isinstance(value, Scalar | Size):
         elements = None if isinstance(value, Size) else concrete(value.array)
         if elements is None:
-            raise places.stop("a number that must be fixed is a variable of")
+            raise places.needs_constant()
         value = elements.item()
     return int(value) if type(value) is float and value.is_integer() else value
 
@@ -253,7 +286,7 @@ class OpProcedure(Primitive):
 
 
 def is_number(value: Any) -> bool:
-    return not isinstance(value, bool) and isinstance(value, NUMBERS)
+    return isinstance(value, NUMBERS) and not isinstance(value, bool | Truth)
 
 
 def boxed(result: Any) -> Any:
@@ -271,7 +304,7 @@ def as_number(array: Any) -> Any:
         return array.content.item()
     if is_constant(array):
         return array.item()  # type: ignore[union-attr]
-    return Tensor(array) if array.dtype == bool else Scalar(array)
+    return Truth(array) if array.dtype == bool else Scalar(array)
 
 
 class Library(dict[str, Any]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from eshkol_lang.errors import Source
@@ -53,9 +53,10 @@ class Macro:
 
 @dataclass(frozen=True, eq=False)
 class Special:
-    """A form that the expander knows."""
+    """A form that the expander knows. Its name alone stands for its `value`, if it has one."""
 
     expand: Callable[[Group, Scope], Node]
+    value: Any = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from eshkol_lang.data import NIL, BracketPair, List, Pair, Symbol, Vector, make_list
@@ -20,6 +20,7 @@ from eshkol_lang.evaluator.expander import (
     parts,
 )
 from eshkol_lang.evaluator.lambdas import Binder, binder, check_distinct, expand_function
+from eshkol_lang.evaluator.loops import named_let
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope, Special
@@ -100,27 +101,11 @@ def _bindings(form: Form) -> list[tuple[Name, Form]]:
 def _let(form: Group, outer: Scope) -> Node:
     first, *body = parts(form, "(let ([name value] …) body …)", 2, math.inf)
     if isinstance(first, Name):
-        return _named_let(first, _bindings(body[0]), body[1:], outer, form)
+        return named_let(first, _bindings(body[0]), body[1:], outer, form)
     bindings, scope = _bindings(first), Scope(outer)
     check_distinct([name for name, _ in bindings])
     bound = [(scope.local(name.identifier), _named(name, value, outer)) for name, value in bindings]
     return nodes.Let(bound, expand_body(body, scope, form))
-
-
-def _named_let(
-    name: Name,
-    bindings: Sequence[tuple[Name, Form]],
-    body: Sequence[Form],
-    outer: Scope,
-    form: Group,
-) -> Node:
-    scope = Scope(outer)
-    variable = scope.local(name.identifier)
-    signature = Group(tuple(parameter for parameter, _ in bindings))
-    function = expand_function(name.text, signature, body, scope, form)
-    made = nodes.Begin([nodes.Write(variable, function, defines=True), nodes.Read(variable)])
-    starts = [expand(value, outer) for _, value in bindings]
-    return nodes.Apply(nodes.Block([variable], made), starts, form.span)
 
 
 def _let_star(form: Group, outer: Scope) -> Node:

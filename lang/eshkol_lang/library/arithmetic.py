@@ -1,60 +1,113 @@
-"""Arithmetic that takes Scheme numbers, free sizes and tensors alike.
+"""Arithmetic that takes Scheme numbers, free sizes, vectors and tensors alike.
 
-Numbers are computed in Python and exactly where they can be. Anything else goes to an op.
+Plain numbers are computed in Python. A number on a tape goes to its tape, and the rest to an op.
 """
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
+import jax
+import jax.numpy as jnp
 
 from eshkol_lang import ops
-from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.data import Tensor, Vector
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.branching import is_true
-from eshkol_lang.evaluator.procedures import Library, Primitive, as_number, boxed, is_number
+from eshkol_lang.evaluator.procedures import Library, as_number, boxed, is_number
+from eshkol_lang.library import reals
 from eshkol_lang.ops.inference import ON_SIZES
 from eshkol_lang.syntax.numerals import simplest
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import sizes
-from eshkol_lang.tensors.op import Op
+from eshkol_lang.tensors import dtypes, failures, sizes
+from eshkol_lang.tensors.op import Op, op
+from eshkol_lang.tensors.parameters import Array
 from eshkol_lang.tensors.sizes import Size
+from eshkol_lang.transforms.tape import Taped
 
 library = Library()
 
-_PLAIN = frozenset({int, float, Fraction})
-_EXACT = frozenset({int, Fraction})
+ON_NUMBERS: dict[Op, Callable[..., Any]] = {}
+"""Each op that is also arithmetic, as a function of just its own count of operands."""
+
+_PLAIN = frozenset({int, float, Fraction, complex})
+_MAY_OVERFLOW = {ops.add, ops.subtract, ops.multiply, ops.square, ops.power}
+_SMALL_STEP = 1024
+
+
+@op("atan2")
+def atan2(y: Array, x: Array, /) -> Array:
+    """The angle of the point `x`, `y`, from -π to π."""
+    return jnp.arctan2(y, x)
 
 
 def _operand(op: Op, value: Any) -> Any:
-    if not is_number(value) and not isinstance(value, Tensor):
+    if not is_number(value) and not isinstance(value, Tensor | Vector):
         raise EshkolError("wrong-type", f"{op.name} needs numbers or tensors, got {mention(value)}")
     return value
 
 
-def _through(op: Op, *values: Any) -> Any:
-    operands = [_operand(op, value) for value in values]
-    if all(type(operand) in (int, Size) for operand in operands):
+def _through(op: Op, *operands: Any) -> Any:
+    tapes = [x.tape for x in operands if type(x) is Taped]
+    if tapes and all(map(is_number, operands)):
+        return max(tapes, key=lambda tape: tape.level).apply(op, operands)
+    kinds = {type(_operand(op, operand)) for operand in operands}
+    if Vector in kinds and not any(issubclass(kind, Tensor) for kind in kinds):
+        return _elementwise(op, operands)
+    if kinds <= {int, Size}:
         on_sizes = sizes.exact_quotient if op is ops.divide else ON_SIZES.get(op)
         if on_sizes and (size := on_sizes(*operands)) is not None:
             return size
     result = op(*operands)
-    return as_number(result) if all(map(is_number, operands)) else boxed(result)
+    if not all(map(is_number, operands)):
+        return boxed(result)
+    if op in _MAY_OVERFLOW and isinstance(result, jax.Array) and dtypes.is_integer(result.dtype):
+        _check_range(op, operands, result)
+    return as_number(result)
+
+
+def _elementwise(op: Op, operands: Sequence[Any]) -> Vector:
+    length, *others = {len(x.items) for x in operands if isinstance(x, Vector)}
+    if others:
+        message = f"{op.name} needs vectors of one length, got {length} and {others[0]}"
+        raise EshkolError("shape-mismatch", message)
+    columns = (x.items if isinstance(x, Vector) else [x] * length for x in operands)
+    return Vector(map(ON_NUMBERS[op], *columns))
+
+
+def _check_range(op: Op, operands: Sequence[Any], result: jax.Array) -> None:
+    """A traced exact integer has a fixed width. Half its range is spare, for counting in."""
+    is_step = any(type(x) is int and abs(x) <= _SMALL_STEP for x in operands)
+    if not (is_step and op in (ops.add, ops.subtract)):
+        rough = op(*(ops.cast(x, dtypes.F32) for x in operands))
+        message = "an exact integer outgrew the range that compiled code has for it"
+        failures.require(abs(rough) < jnp.iinfo(result.dtype).max / 2, result, "overflow", message)
+
+
+def _not_real(op: Op) -> EshkolError:
+    return EshkolError("wrong-type", f"{op.name} needs real numbers, got a complex one")
 
 
 def _unary(op: Op, compute: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda x: compute(x) if type(x) in _PLAIN else _through(op, x)
+    def function(x: Any) -> Any:
+        try:
+            return compute(x) if type(x) in _PLAIN else _through(op, x)
+        except TypeError:
+            if type(x) is complex:
+                raise _not_real(op) from None
+            raise
+
+    function.__doc__, ON_NUMBERS[op] = op.doc, function
+    return function
 
 
 def _binary(op: Op, compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def combine(a: Any, b: Any) -> Any:
+    def function(a: Any, b: Any) -> Any:
         if type(a) not in _PLAIN or type(b) not in _PLAIN:
             return _through(op, a, b)
         try:
@@ -62,66 +115,13 @@ def _binary(op: Op, compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
         except ZeroDivisionError:
             raise EshkolError("division-by-zero", f"{op.name} got a divisor of 0") from None
         except OverflowError:
-            result = compute(to_float(a), to_float(b))
+            result = compute(reals.to_float(a), reals.to_float(b))
+        except TypeError:
+            raise _not_real(op) from None
         return simplest(result) if type(result) is Fraction else result
 
-    return combine
-
-
-def to_float(number: Any) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
-
-
-def _ieee(function: Callable[..., Any], *numbers: Any) -> float:
-    """Compute as hardware does, with an infinity or NaN where Python would raise."""
-    with np.errstate(all="ignore"):
-        return float(function(*map(to_float, numbers)))
-
-
-def _divide(a: Any, b: Any) -> Any:
-    if type(a) in _EXACT and type(b) in _EXACT:
-        return Fraction(a, b)
-    return a / b if b else _ieee(np.divide, a, b)
-
-
-def _quotient(a: Any, b: Any) -> Any:
-    whole = abs(a) // abs(b)
-    return whole if (a < 0) == (b < 0) else -whole
-
-
-def _power(base: Any, exponent: Any) -> Any:
-    if type(base) in _EXACT and type(exponent) is int:
-        return Fraction(base) ** exponent
-    return _ieee(np.power, base, exponent)
-
-
-def _sqrt(x: Any) -> Any:
-    if type(x) in _EXACT and x >= 0:
-        root = Fraction(math.isqrt(x.numerator), math.isqrt(x.denominator))
-        if root * root == x:
-            return simplest(root)
-    return _ieee(np.sqrt, x)
-
-
-def _rounding(to_integer: Callable[[Any], int]) -> Callable[[Any], Any]:
-    def rounded(x: Any) -> Any:
-        if type(x) in _EXACT:
-            return to_integer(x)
-        return math.copysign(to_integer(x), x) if math.isfinite(x) else x
-
-    return rounded
-
-
-def _extreme(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    def extreme(a: Any, b: Any) -> Any:
-        if type(a) in _EXACT and type(b) in _EXACT:
-            return pick(a, b)
-        return math.nan if a != a or b != b else to_float(pick(a, b))
-
-    return extreme
+    function.__doc__, ON_NUMBERS[op] = op.doc, function
+    return function
 
 
 def _folding(op: Op, compute: Any, empty: Any = None, single: Any = None) -> Callable[..., Any]:
@@ -136,105 +136,97 @@ def _folding(op: Op, compute: Any, empty: Any = None, single: Any = None) -> Cal
             raise EshkolError("arity", f"{op.name} takes at least 1 argument, got 0")
         return reduce(combine, numbers) if numbers else empty
 
+    fold.__doc__ = op.doc
     return fold
 
 
 def _chain(op: Op, compare: Callable[[Any, Any], bool]) -> Callable[..., Any]:
     test = _binary(op, compare)
 
-    def chain(first: Any, second: Any, *rest: Any) -> Any:
-        if not rest:
-            return test(first, second)
-        verdicts = [test(a, b) for a, b in pairwise((first, second, *rest))]
-        if any(isinstance(verdict, Tensor) for verdict in verdicts):
-            return Tensor(reduce(ops.logical_and, verdicts))
-        return all(verdicts)
+    def chain(a: Any, b: Any, *more: Any) -> Any:
+        verdict = test(a, b)
+        if type(verdict) is bool and not more:
+            return verdict
+        verdicts = [verdict, *(test(left, right) for left, right in pairwise((b, *more)))]
+        if all(type(each) is bool for each in verdicts):
+            return all(verdicts)
+        if not more and not isinstance(verdict, Vector):  # A vector would count as true.
+            return verdict
+        joined = reduce(ops.logical_and, verdicts, True)
+        has_many = any(isinstance(each, Tensor | Vector) for each in verdicts)
+        return boxed(joined) if has_many else as_number(joined)
 
+    chain.__doc__ = op.doc
     return chain
 
 
-_negate = _unary(ops.negate, operator.neg)
-_ratio = _binary(ops.divide, _divide)
+negate = _unary(ops.negate, operator.neg)
+sign = _unary(ops.sign, reals.sign)
+add = _folding(ops.add, operator.add, 0)
+subtract = _folding(ops.subtract, operator.sub, single=negate)
+multiply = _folding(ops.multiply, operator.mul, 1)
+divide = _folding(ops.divide, reals.divide, single=lambda x: ON_NUMBERS[ops.divide](1, x))
 
 _PROCEDURES: dict[Op, Callable[..., Any]] = {
-    ops.add: _folding(ops.add, operator.add, 0),
-    ops.multiply: _folding(ops.multiply, operator.mul, 1),
-    ops.subtract: _folding(ops.subtract, operator.sub, single=_negate),
-    ops.divide: _folding(ops.divide, _divide, single=lambda x: _ratio(1, x)),
-    ops.maximum: _folding(ops.maximum, _extreme(max)),
-    ops.minimum: _folding(ops.minimum, _extreme(min)),
+    ops.negate: negate,
+    ops.sign: sign,
+    ops.add: add,
+    ops.subtract: subtract,
+    ops.multiply: multiply,
+    ops.divide: divide,
+    ops.maximum: _folding(ops.maximum, reals.extreme(max)),
+    ops.minimum: _folding(ops.minimum, reals.extreme(min)),
+    ops.equal: _chain(ops.equal, operator.eq),
+    ops.less: _chain(ops.less, operator.lt),
+    ops.greater: _chain(ops.greater, operator.gt),
+    ops.less_equal: _chain(ops.less_equal, operator.le),
+    ops.greater_equal: _chain(ops.greater_equal, operator.ge),
+    ops.quotient: _binary(ops.quotient, reals.quotient),
+    ops.floor_quotient: _binary(ops.floor_quotient, operator.floordiv),
+    ops.remainder: _binary(ops.remainder, reals.remainder),
+    ops.modulo: _binary(ops.modulo, operator.mod),
+    ops.power: _binary(ops.power, reals.power),
+    atan2: _binary(atan2, reals.transcendental("atan2")),
+    ops.absolute: _unary(ops.absolute, abs),
+    ops.square: _unary(ops.square, lambda x: x * x),
+    ops.sqrt: _unary(ops.sqrt, reals.sqrt),
+    ops.floor: _unary(ops.floor, reals.rounding(math.floor)),
+    ops.ceiling: _unary(ops.ceiling, reals.rounding(math.ceil)),
+    ops.round_: _unary(ops.round_, reals.rounding(round)),
+    ops.is_nan: _unary(ops.is_nan, lambda x: x != x),
+    ops.is_infinite: _unary(ops.is_infinite, lambda x: abs(x) == math.inf),
 }
 _PROCEDURES |= {
-    op: _chain(op, compare)
-    for op, compare in {
-        ops.equal: operator.eq,
-        ops.less: operator.lt,
-        ops.greater: operator.gt,
-        ops.less_equal: operator.le,
-        ops.greater_equal: operator.ge,
-    }.items()
-}
-_PROCEDURES |= {
-    op: _binary(op, compute)
-    for op, compute in {
-        ops.quotient: _quotient,
-        ops.floor_quotient: operator.floordiv,
-        ops.remainder: lambda a, b: a - b * _quotient(a, b),
-        ops.modulo: operator.mod,
-        ops.power: _power,
-    }.items()
-}
-_PROCEDURES |= {
-    op: _unary(op, compute)
-    for op, compute in {
-        ops.absolute: abs,
-        ops.square: lambda x: x * x,
-        ops.sqrt: _sqrt,
-        ops.floor: _rounding(math.floor),
-        ops.ceiling: _rounding(math.ceil),
-        ops.round_: _rounding(round),
-        ops.is_nan: lambda x: x != x,
-        ops.is_infinite: lambda x: x in (math.inf, -math.inf),
-    }.items()
-}
-
-
-def _transcendental(op: Op) -> Callable[[Any], Any]:
-    def compute(x: Any) -> float:
-        try:
-            return getattr(math, op.name)(x)
-        except (ValueError, OverflowError):
-            return _ieee(getattr(np, op.name), x)
-
-    return _unary(op, compute)
-
-
-_PROCEDURES |= {
-    op: _transcendental(op)
-    for op in (
+    each: _unary(each, reals.transcendental(each.name))
+    for each in (
         *(ops.exp, ops.log, ops.sin, ops.cos, ops.tan, ops.asin, ops.acos, ops.atan),
         *(ops.sinh, ops.cosh, ops.tanh, ops.asinh, ops.acosh, ops.atanh),
     )
 }
 GENERIC_OPS = frozenset(_PROCEDURES)
-library |= {op.name: Primitive(op.name, function) for op, function in _PROCEDURES.items()}
+for _op, _function in _PROCEDURES.items():
+    library.define(_op.name)(_function)
+library.define("mod", "floor-remainder")(ON_NUMBERS[ops.modulo])
+library.define("truncate-remainder")(ON_NUMBERS[ops.remainder])
+library.define("truncate-quotient")(ON_NUMBERS[ops.quotient])
+library.define("pow")(ON_NUMBERS[ops.power])
+library.define("ceil")(ON_NUMBERS[ops.ceiling])
 
 
-@library.define("number?")
-def _is_number(value: Any) -> bool:
-    return is_number(value)
+@library.define("log")
+def _log(x: Any, base: Any = None) -> Any:
+    """The natural logarithm, or the logarithm to `base`."""
+    log = ON_NUMBERS[ops.log]
+    return log(x) if base is None else divide(log(x), log(base))
 
 
-@library.define("integer?")
-def _is_integer(value: Any) -> bool:
-    return type(value) in (int, Size) or (type(value) is float and value.is_integer())
+@library.define("atan")
+def _atan(y: Any, x: Any = None) -> Any:
+    """The inverse tangent of `y`, or the angle of the point `x`, `y`."""
+    return ON_NUMBERS[ops.atan](y) if x is None else ON_NUMBERS[atan2](y, x)
 
 
-@library.define("inexact")
-def _inexact(x: Any) -> Any:
-    return x if isinstance(x, Scalar) else _PROCEDURES[ops.multiply](x, 1.0)
-
-
-@library.define("not")
-def _not(value: Any) -> bool:
-    return value is False or not is_true(value)
+@library.define("truncate", "trunc")
+def _truncate(x: Any) -> Any:
+    """`x` rounded towards zero."""
+    return multiply(sign(x), ON_NUMBERS[ops.floor](ON_NUMBERS[ops.absolute](x)))

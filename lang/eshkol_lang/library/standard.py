@@ -13,13 +13,29 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 from eshkol_lang.errors import Source
-from eshkol_lang.evaluator import macros, modules, special
+from eshkol_lang.evaluator import macros, modules, special, types
 from eshkol_lang.evaluator.procedures import OpProcedure
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
-from eshkol_lang.library import arithmetic, random, records, scheme, tensor, weights
+from eshkol_lang.library import (
+    arithmetic,
+    kinds,
+    random,
+    records,
+    scheme,
+    sequences,
+    tensor,
+    weights,
+)
 from eshkol_lang.syntax.reader import decode
 from eshkol_lang.tensors.op import Op
-from eshkol_lang.transforms import differentiation, staging
+from eshkol_lang.transforms import (
+    batching,
+    calculus,
+    checkpointing,
+    differentiation,
+    rules,
+    staging,
+)
 
 _DEFINITION = re.compile(r"^\(define(?:-syntax|-macro)? \(?([^\s()%][^\s()]*)", re.MULTILINE)
 
@@ -71,19 +87,38 @@ BASE = BuiltinModule(
         **macros.FORMS,
         **modules.FORMS,
         **arithmetic.library,
+        **types.FORMS,
         **differentiation.library,
+        **calculus.library,
+        **kinds.library,
         **records.library,
+        **sequences.library,
         **scheme.VALUES,
         **tensor.BASE_VALUES,
     },
     file=_FILES.pop("base"),
 )
 
+_AUTODIFF = {
+    **differentiation.shaped_library,
+    **batching.library,
+    **checkpointing.FORMS,
+    **rules.library,
+    "stop-gradient": calculus.library["stop-gradient"],
+}
+
 MODULES = {
     **{name: BuiltinModule() for name in scheme.PRELOADED_MODULES},
     **{name: BuiltinModule(file=file) for name, file in _FILES.items()},
+    "eshkol/autodiff": BuiltinModule(values=_AUTODIFF),
     "eshkol/xla": BuiltinModule(
-        values={**tensor.XLA_VALUES, **random.library, **staging.library, **weights.FORMS},
+        values={
+            **tensor.XLA_VALUES,
+            **_AUTODIFF,
+            **random.library,
+            **staging.library,
+            **weights.FORMS,
+        },
         file=_FILES.get("eshkol/xla"),
     ),
 }

@@ -68,3 +68,9 @@ def integers(key: Operand, shape: Sequence[Length], limit: int, /) -> Array:
 @op("random-permutation", rule=lambda key, count: _drawn(key, (count,), dtypes.I64))
 def permutation(key: Operand, count: int, /) -> Array:
     return jax.random.permutation(_typed(key), count)
+
+
+@jax.jit
+def fold_in(key: Array, number: Array) -> Array:
+    """Return the key that `number` picks among those that `key` can be split into."""
+    return jax.random.key_data(jax.random.fold_in(_typed(key), number))

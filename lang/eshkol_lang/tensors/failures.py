@@ -32,9 +32,17 @@ _pending: ContextVar[list[Failure] | None] = ContextVar("pending", default=None)
 
 def require(valid: jax.Array, values: jax.Array, code: str, message: str) -> None:
     """Fail unless all of `valid` holds. `{}` in `message` is the first invalid of `values`."""
-    if valid.size:
+    if 0 not in valid.shape:
         number = _codes.setdefault((code, message, site.span), len(_codes) + 1)
         report(_first_invalid(valid, values, number))
+
+
+def defer(error: EshkolError) -> None:
+    """Report `error` if the code being traced is run. The caller must be `collect`ing."""
+    number = _codes.setdefault((error.code, error.message, error.span), len(_codes) + 1)
+    pending = _pending.get()
+    assert pending is not None
+    pending.append(Failure(jnp.asarray(number, "int32"), jnp.asarray(0, int)))
 
 
 @jax.jit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,9 @@ from typing import Any
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import ARRAYS, Abstract, TensorType
 from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
+
+# More than any machine holds. XLA would end the process trying.
+_MOST_ELEMENTS = 2**40
 
 
 class Mismatch(Exception):
@@ -52,20 +56,28 @@ def noting(equations: list[tuple[Dim, Dim]]) -> Iterator[None]:
         yield
     finally:
         _equations.reset(token)
+        if (outer := _equations.get()) is not None:
+            outer += equations
+
+
+def assume(left: Dim, right: Dim) -> None:
+    """Note that the call is right only if the two sizes turn out equal."""
+    if left != right and (equations := _equations.get()) is not None:
+        equations.append((left, right))
 
 
 def unify(left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
     """Return the more definite of two sizes that must be equal."""
     if sizes.differ(left, right):
         raise Mismatch(f"needs equal {what}, got {left} and {right}", hint)
-    if left != right and (equations := _equations.get()) is not None:
-        equations.append((left, right))
+    assume(left, right)
     return right if isinstance(right, int) else left
 
 
 def natural(shape: Iterable[Dim]) -> Shape:
     shape = tuple(shape)
-    if any(isinstance(size, int) and size < 0 for size in shape):
+    fixed = [size for size in shape if isinstance(size, int)]
+    if min(fixed, default=0) < 0 or math.prod(filter(None, fixed)) > _MOST_ELEMENTS:
         raise Mismatch(f"cannot make a tensor of shape {show_shape(shape)}")
     return shape
 
@@ -73,10 +85,13 @@ def natural(shape: Iterable[Dim]) -> Shape:
 def broadcast(*shapes: Sequence[Dim]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        pairs = zip_longest(reversed(result), reversed(shape), fillvalue=1)
+        pairs = list(zip_longest(reversed(result), reversed(shape), fillvalue=1))
         joined = [sizes.broadcast(left, right) for left, right in pairs]
         if None in joined:
             raise Mismatch(f"cannot broadcast {show_shape(result)} with {show_shape(shape)}")
+        for left, right in pairs:
+            if sizes.is_capped(left, right) or sizes.is_capped(right, left):
+                assume(left, right)
         result = tuple(size for size in reversed(joined) if size is not None)
     return result
 

@@ -251,11 +251,14 @@ def broadcast(left: Dim, right: Dim) -> Dim | None:
 
 def _stretches(size: Dim, other: Dim) -> bool:
     """Return whether broadcasting `other` against `size` can only give `size`."""
-    if other in (1, size) or (isinstance(size, int) and size != 1):
-        return True
-    # min(n, 512) is n, or else 512 and an error.
+    return other in (1, size) or (isinstance(size, int) and size != 1) or is_capped(size, other)
+
+
+def is_capped(size: Dim, other: Dim) -> bool:
+    """Return whether `other` is like min(size, 512), which broadcasts against it only if equal."""
     caps = [operand for operand in _operands("min", other) if operand != size]
-    return size in _operands("min", other) and all(isinstance(c, int) and c > 1 for c in caps)
+    fixed = all(isinstance(cap, int) and cap > 1 for cap in caps)
+    return other != size and size in _operands("min", other) and fixed
 
 
 def show_shape(shape: Iterable[object]) -> str:

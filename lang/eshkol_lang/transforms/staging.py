@@ -1,8 +1,7 @@
 """`jit`: a procedure compiled to XLA, which behaves as it would if interpreted.
 
-Each call surveys all that the procedure can reach: its arguments, its free variables, and theirs.
-The tensors found become arguments of the compiled code, and results too if it writes them.
-Everything else is part of the cache key, so no change to it can be missed.
+A call that cannot be traced is interpreted. So is one whose compiled code fails: that has changed
+nothing yet, and the interpreter raises the error where handlers and messages expect it.
 """
 
 from __future__ import annotations
@@ -15,13 +14,14 @@ from typing import Any
 import jax
 
 from eshkol_lang import places
-from eshkol_lang.data import Box, Pair, Record, Scalar, Tensor, Values, Vector
+from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
-from eshkol_lang.evaluator.procedures import Closure, Library, as_number
-from eshkol_lang.evaluator.scope import Cell
+from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number
 from eshkol_lang.tensors import dtypes, failures
-from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.tensors.op import current_handler, execute, is_watched
+from eshkol_lang.transforms.survey import Survey
 from eshkol_lang.transforms.trees import tree_map
 
 library = Library()
@@ -29,79 +29,33 @@ library = Library()
 _CACHE_SIZE = 256
 
 
-class Compiled(Procedure):
-    def __init__(self, procedure: Procedure) -> None:
-        self.procedure = procedure
-        self.name = procedure.name
-
-    def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
-        if current_handler() is execute and not places.is_tracing():
-            survey = _Survey(self.procedure, arguments)
-            if survey.complete and (program := _program_for(survey)):
-                return machine.give(program.call(survey), k)
-        return self.procedure.enter(arguments, k)
-
-
 @library.define("jit")
-def _jit(procedure: Procedure) -> Procedure:
-    """`procedure`, compiled to XLA for each new set of shapes."""
-    return Compiled(procedure)
+def jit(procedure: Procedure) -> Procedure:
+    """`procedure`, compiled to XLA for each new set of shapes, or interpreted if it cannot be."""
+    return Transformed(_call_compiled, procedure)
 
 
-_PARTS: dict[type, Callable[[Any], tuple[Hashable, Sequence[Any]]]] = {
-    Tensor: lambda tensor: ((tensor.array.dtype, tensor.array.shape), ()),
-    Pair: lambda pair: (None, (pair.car, pair.cdr)),
-    Vector: lambda vector: (len(vector.items), vector.items),
-    Record: lambda record: (tuple(record.fields), list(record.fields.values())),
-    Values: lambda values: (len(values.items), values.items),
-    Box: lambda box: (None, (box.value,)),
-    Cell: lambda cell: (cell, () if cell.fixed else (cell.value,)),
-    Closure: lambda closure: (closure.code, [get(closure.env) for get in closure.code.captures]),
-    Compiled: lambda compiled: (None, (compiled.procedure,)),
-}
+@library.define("why-interpreted")
+def _why_interpreted(procedure: Procedure, *arguments: Any) -> Any:
+    """`#f` if `jit` can compile this call, and else the reason as a string. It runs nothing."""
+    places.before_effect("why-interpreted")
+    if isinstance(procedure, Transformed) and procedure.act is _call_compiled:
+        procedure = procedure.procedure
+    _, program = _compiled(procedure, arguments)
+    if isinstance(program, _Program):
+        return False
+    return f"{program.span}: {program.message}" if program.span else program.message
 
 
-class _Survey:
-    """The objects that a call can reach, and a key that says all about them but tensors' values.
-
-    Inexact numbers that are arguments themselves are traced like tensors.
-    """
-
-    def __init__(self, procedure: Procedure, arguments: Sequence[Any]) -> None:
-        self.procedure, self.arguments = procedure, arguments
-        self.objects: list[Any] = []
-        self.positions: dict[int, int] = {}
-        self.complete = True
-        key: list[Hashable] = [
-            len(arguments),
-            dtypes.in_effect(dtypes.F32),
-            dtypes.in_effect(dtypes.F64),
-        ]
-        waiting: list[Any] = [procedure, *(float if _is_inexact(a) else a for a in arguments)]
-        while waiting:
-            value = waiting.pop()
-            kind: Any = Pair if isinstance(value, Pair) else type(value)
-            if kind not in _PARTS:
-                self.complete &= not isinstance(value, Scalar | machine.Continuation)
-                key.append((kind, value.hex() if kind is float else value))
-            elif id(value) in self.positions:
-                key.append(self.positions[id(value)])
-            else:
-                self.positions[id(value)] = len(self.objects)
-                self.objects.append(value)
-                description, parts = _PARTS[kind](value)
-                key.append((kind, description))
-                waiting += parts
-        self.key = tuple(key)
-        self.tensors = [each for each in self.objects if type(each) is Tensor]
-
-    def inputs(self) -> tuple[list[Any], list[Any]]:
-        numbers = [a.array if type(a) is Scalar else a for a in self.arguments if _is_inexact(a)]
-        return [tensor.array for tensor in self.tensors], numbers
+def _call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+    if current_handler() is execute and not places.is_tracing() and not is_watched():
+        survey, program = _compiled(procedure, arguments)
+        if isinstance(program, _Program) and (result := program.call(survey)) is not _FAILED:
+            return machine.give(result, k)
+    return procedure.enter(arguments, k)
 
 
-def _is_inexact(value: Any) -> bool:
-    return type(value) in (float, Scalar)
+_FAILED = object()
 
 
 @dataclass(frozen=True)
@@ -122,8 +76,8 @@ class _Computed:
 class _Program:
     """One trace of a procedure, and how to rebuild its result."""
 
-    def __init__(self, survey: _Survey) -> None:
-        self._survey: _Survey | None = survey
+    def __init__(self, survey: Survey) -> None:
+        self._survey: Survey | None = survey
         self._function = jax.jit(self._trace)
         try:
             self._function.trace(*survey.inputs())
@@ -135,27 +89,24 @@ class _Program:
         assert survey is not None
         originals = [tensor.array for tensor in survey.tensors]
         scalars = (Scalar(jax.numpy.asarray(n, dtypes.in_effect(dtypes.F64))) for n in numbers)
-        arguments = [next(scalars) if _is_inexact(a) else a for a in survey.arguments]
+        arguments = [next(scalars) if survey.is_traced(a) else a for a in survey.arguments]
         try:
-            with places.tracing("compiled") as trace:
+            with places.tracing("compiled", staged=True) as trace:
                 for tensor, array in zip(survey.tensors, arrays, strict=True):
                     tensor.array = array
-                    trace.writable.add(tensor)
+                trace.writable.update(survey.tensors)
                 result, failure = failures.collect(
                     lambda: machine.call(survey.procedure, *arguments)
                 )
                 computed = self._take_apart(result, survey)
             pairs = enumerate(zip(survey.tensors, arrays, strict=True))
-            return (
-                computed,
-                {i: t.array for i, (t, array) in pairs if t.array is not array},
-                failure,
-            )
+            written = {i: t.array for i, (t, array) in pairs if t.array is not array}
+            return computed, written, failure
         finally:
             for tensor, original in zip(survey.tensors, originals, strict=True):
                 tensor.array = original
 
-    def _take_apart(self, result: Any, survey: _Survey) -> list[Any]:
+    def _take_apart(self, result: Any, survey: Survey) -> list[Any]:
         computed: dict[int, tuple[_Computed, Any]] = {}
 
         def stand_in(value: Any) -> Any:
@@ -164,20 +115,24 @@ class _Program:
             if isinstance(value, Tensor | Scalar):
                 place = _Computed(len(computed), Tensor if type(value) is Tensor else as_number)
                 return computed.setdefault(id(value), (place, value.array))[0]
-            if isinstance(value, Closure | Compiled | machine.Continuation | places.Place):
-                raise places.stop("a new procedure or table is the result of")
+            if isinstance(value, Closure | Transformed | machine.Continuation | places.Place):
+                raise places.stop("a new procedure, string or table is the result of")
             return value
 
         self._template = tree_map(stand_in, result, lambda value: id(value) in survey.positions)
         return [array for _, array in computed.values()]
 
-    def call(self, survey: _Survey) -> Any:
-        self._survey = survey
+    def call(self, survey: Survey) -> Any:
+        self._survey = survey  # JAX traces again for an array of another kind or device.
         try:
             arrays, written, failure = self._function(*survey.inputs())
+            failures.report(failure)
+        except EshkolError:
+            return _FAILED
         finally:
             self._survey = None
-        failures.report(failure)
+        for position in written:
+            places.before_write(survey.tensors[position], "an assignment")
         for position, array in written.items():
             survey.tensors[position].array = array
         made: dict[int, Any] = {}
@@ -190,16 +145,31 @@ class _Program:
         return tree_map(rebuild, self._template)
 
 
-_programs: OrderedDict[Hashable, _Program | None] = OrderedDict()
+_programs: OrderedDict[Hashable, _Program | EshkolError] = OrderedDict()
 
 
-def _program_for(survey: _Survey) -> _Program | None:
-    """Return the compiled program, or None if this call has to be interpreted."""
-    if survey.key not in _programs:
+def _compiled(
+    procedure: Procedure, arguments: Sequence[Any]
+) -> tuple[Survey, _Program | EshkolError]:
+    """Return the call's program, or why it has none. A float is fixed only if it has to be."""
+    survey = Survey(procedure, arguments, trace_floats=True)
+    program = _program_for(survey)
+    if isinstance(program, places.NeedsConstant) and survey.inputs()[1]:
+        survey = Survey(procedure, arguments, trace_floats=False)
+        program = _program_for(survey)
+    return survey, program
+
+
+def _program_for(survey: Survey) -> _Program | EshkolError:
+    if survey.obstacle:
+        return EshkolError("untraceable", survey.obstacle)
+    program = _programs.get(survey.key)
+    if program is None:
         try:
-            _programs[survey.key] = _Program(survey)
-        except places.TraceStopped:
-            _programs[survey.key] = None
+            program = _Program(survey)
+        except EshkolError as error:
+            program = error.with_traceback(None)
+        _programs[survey.key] = program
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)
-    return _programs[survey.key]
+    return program

@@ -1,19 +1,21 @@
-"""Reverse differentiation of Scheme numbers, in Python.
+"""Scheme numbers that carry their derivatives in Python.
 
 JAX has no exact numbers, and spends far longer on one scalar op than the interpreter does. So a
-function is first tried on a tape. That attempt is a trace: when the function needs an array or
-has an effect, it stops with nothing changed, and JAX takes over.
+function is first differentiated on a tape. That attempt is a trace: when the function needs an
+array or has an effect, it stops with nothing changed, and JAX takes over.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from eshkol_lang import places
 from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.tensors.op import Op
 
-Partials = list[tuple[int, Any]]
+_levels = itertools.count()
 
 
 def _no_array(self: Any, *_: Any) -> Any:
@@ -23,12 +25,11 @@ def _no_array(self: Any, *_: Any) -> Any:
 class Taped(Scalar):
     """A number on a tape. Its `value` may be on an older tape, which is how derivatives nest."""
 
-    __slots__ = ("position", "tape", "value")
+    __slots__ = ("mark", "tape", "value")
     array = property(_no_array, _no_array)
 
-    def __init__(self, value: Any, tape: Tape, partials: Partials) -> None:
-        self.value, self.tape, self.position = value, tape, len(tape.steps)
-        tape.steps.append(partials)
+    def __init__(self, value: Any, tape: Tape, mark: Any) -> None:
+        self.value, self.tape, self.mark = value, tape, mark
 
 
 class TapedVector(Tensor):
@@ -43,21 +44,17 @@ class TapedVector(Tensor):
 
 
 class Tape:
-    """For each number, its partial derivatives with respect to those it was computed from."""
+    """One differentiation. It decides what the `mark` of its numbers means."""
 
-    def __init__(self, level: int) -> None:
-        self.level = level
-        self.steps: list[Partials] = []
+    def __init__(self) -> None:
+        self.level = next(_levels)
 
     def holds(self, number: Any) -> bool:
         return type(number) is Taped and number.tape is self
 
-    def slopes(self, result: Any, count: int, add: Callable, multiply: Callable) -> list[Any]:
-        """Return the derivatives of `result` with respect to the first `count` numbers."""
-        found = {result.position: 1} if self.holds(result) else {}
-        for position in range(max(found, default=0), count - 1, -1):
-            if (slope := found.pop(position, None)) is not None:
-                for source, partial in self.steps[position]:
-                    share = multiply(slope, partial)
-                    found[source] = add(found[source], share) if source in found else share
-        return [found.get(position, 0) for position in range(count)]
+    def value_of(self, number: Any) -> Any:
+        return number.value if self.holds(number) else number
+
+    def apply(self, op: Op, operands: Sequence[Any]) -> Any:
+        """Return the result of `op` on numbers, of which some are this tape's and none newer."""
+        raise NotImplementedError

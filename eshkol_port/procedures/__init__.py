@@ -1,0 +1,1 @@
+"""Models as Eshkol procedures, and Eshkol procedures as models."""

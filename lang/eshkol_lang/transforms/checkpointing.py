@@ -1,0 +1,60 @@
+"""`checkpoint`: values that the backward pass computes again, so that they need not be kept."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import jaxpr_as_fun
+
+from eshkol_lang import places
+from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.expander import invoke, parts
+from eshkol_lang.evaluator.lambdas import expand_function
+from eshkol_lang.evaluator.machine import PARENT, Frame, Procedure, Step
+from eshkol_lang.evaluator.nodes import Node
+from eshkol_lang.evaluator.procedures import Control, Primitive, Transformed
+from eshkol_lang.evaluator.scope import Scope, Special
+from eshkol_lang.syntax.forms import Group
+from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.transforms import modes, regions
+from eshkol_lang.transforms.regions import RETURN, Region
+
+
+def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+    """What cannot be traced is run as it is, with the same values and gradients."""
+    if current_handler() is execute and (modes.current() or places.is_staging()):
+        try:
+            region = Region(lambda _, k: procedure.enter(arguments, k))
+        except places.TraceStopped:
+            return procedure.enter(arguments, k)
+        if RETURN in region.pattern:
+            arrays = jax.checkpoint(lambda: jaxpr_as_fun(region.jaxpr)())()
+            outcome = regions.perform(regions.fill(region.pattern, arrays))
+            return machine.give(outcome[RETURN].items[1], k)
+    return procedure.enter(arguments, k)
+
+
+def _checkpointed(value: Any) -> Any:
+    return Transformed(_call_checkpointed, value) if isinstance(value, Procedure) else value
+
+
+def _evaluate(k: Frame, thunk: Procedure) -> Step:
+    def wrap(value: Any, frame: Frame) -> Step:
+        return machine.give(_checkpointed(value), frame[PARENT])
+
+    return _call_checkpointed(machine.push(k, wrap), thunk, ())
+
+
+def _expand(form: Group, scope: Scope) -> Node:
+    """`(checkpoint expression)` is its value, which a gradient computes again instead of keeping.
+
+    `(checkpoint f)` does that for each call of the procedure `f`.
+    """
+    body = parts(form, "(checkpoint expression)", 1)
+    thunk = expand_function("checkpoint", Group(()), body, scope, form)
+    return invoke(Control("checkpoint", _evaluate), [thunk], form.span)
+
+
+FORMS = {"checkpoint": Special(_expand, value=Primitive("checkpoint", _checkpointed))}

@@ -1,0 +1,109 @@
+"""Eshkol code as a function of arrays, for JAX to differentiate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from eshkol_lang import places
+from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.procedures import as_number, is_number
+from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors.abstract import concrete, is_constant
+from eshkol_lang.tensors.op import as_array, current_handler, execute
+from eshkol_lang.tensors.parameters import operand
+from eshkol_lang.transforms import modes, trees
+from eshkol_lang.transforms.recording import Run, Transformation, lowered
+
+
+def is_real(leaf: Any) -> bool:
+    """Return whether `leaf` is a real number or a tensor of floats."""
+    if isinstance(leaf, Tensor):
+        return dtypes.is_float(leaf.array.dtype)
+    return is_number(leaf) and type(leaf) is not complex
+
+
+def array_of(leaf: Any, dtype: dtypes.DType | None = None) -> Any:
+    """Return a tensor's array, or a number's in float64, unless `dtype` names another."""
+    if isinstance(leaf, Tensor) and dtype is None:
+        return leaf.array
+    return as_array(operand(leaf), dtype or dtypes.in_effect(dtypes.F64))
+
+
+def like(leaf: Any, array: Any) -> Any:
+    """Return `array` as a tensor if `leaf` is one, and else as a number."""
+    return Tensor(array) if isinstance(leaf, Tensor) else as_number(array)
+
+
+def differentiate(
+    how: Transformation, mode: modes.Mode, run: Run, inputs: Sequence[Any], *extras: Any
+) -> Any:
+    """Return the arrays that `how` makes of `run` at `inputs`."""
+    is_outermost = not modes.current()
+    with modes.differentiating(mode):
+        if current_handler() is not execute:
+            return lowered(how, run, inputs, extras)
+        watched = _Watched(run)
+        arrays = jax.tree.map(jnp.asarray, (list(inputs), *extras))
+        try:
+            result, (failure, primals) = how(watched, *arrays)
+        except (EshkolError, machine.Escape) as departure:
+            if is_outermost:  # Otherwise the values would lose the outer derivative.
+                watched.abandon(list(vars(departure).values()))
+            raise
+    watched.settle(primals)
+    failures.report(failure)
+    return result
+
+
+class _Watched:
+    """A function may store a traced value outside itself, as when it logs its loss.
+
+    Such a value must not outlive the trace, so it becomes a result, and is then put in its place.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.journal: places.Journal = {}
+        self.start = 0
+        self.stored: list[Any] = []
+
+    def __call__(self, arrays: list[Any]) -> tuple[list[Any], Any]:
+        with places.tracing(None, journal=self.journal) as trace:
+            self.start = trace.start
+            outputs, failure = failures.collect(lambda: self.run(arrays))
+        self.stored = list(self._traced_values([]))
+        return [*map(jnp.asarray, outputs)], (failure, [each.array for each in self.stored])
+
+    def _traced_values(self, carried: list[Any]) -> Iterator[Any]:
+        waiting, seen = list[Any]([*self.journal, *carried]), set()
+        while waiting:
+            value = waiting.pop()
+            is_place = isinstance(value, places.Place)
+            if id(value) in seen or (
+                is_place and value.born < self.start and value not in self.journal
+            ):
+                continue
+            seen.add(id(value))
+            if type(value) in (Tensor, Scalar):
+                yield from [] if is_constant(value.array) else [value]
+            else:
+                waiting += value.contents() if is_place else (trees.branch(value) or ((), ()))[1]
+
+    def settle(self, primals: Sequence[Any]) -> None:
+        for value, array in zip(self.stored, primals, strict=True):
+            value.array = array
+        for place in self.journal:
+            place.restore(
+                [as_number(x.array) if type(x) is Scalar else x for x in place.contents()]
+            )
+
+    def abandon(self, carried: list[Any]) -> None:
+        """After an error or an escape there are no results, but the values may be known."""
+        self.stored = [x for x in self._traced_values(carried) if concrete(x.array) is not None]
+        self.settle([concrete(each.array) for each in self.stored])
