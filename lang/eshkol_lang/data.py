@@ -135,6 +135,20 @@ class MutableString(Place):
         (self.text,) = contents
 
 
+class Bytevector(Place):
+    __slots__ = ("born", "items")
+
+    def __init__(self, items: Iterable[int]) -> None:
+        self.items = bytearray(items)
+        self.born = Clock.now
+
+    def contents(self) -> Sequence[Any]:
+        return (bytes(self.items),)
+
+    def restore(self, contents: Sequence[Any]) -> None:
+        self.items = bytearray(contents[0])
+
+
 class Tensor(Place):
     """A mutable box around an immutable array, which is concrete, traced or abstract."""
 

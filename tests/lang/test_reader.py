@@ -5,7 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eshkol_lang.data import Char, Keyword, Symbol, Vector, make_list
+from eshkol_lang.data import (
+    Bytevector,
+    Char,
+    Keyword,
+    MutableString,
+    Pair,
+    Symbol,
+    Vector,
+    make_list,
+)
 from eshkol_lang.errors import EshkolError, Source
 from eshkol_lang.library.scheme.equivalence import is_equal
 from eshkol_lang.syntax.forms import to_datum, to_form
@@ -19,7 +28,10 @@ ATOMS = st.one_of(
     st.integers(),
     st.floats(),
     st.fractions().map(simplest),
+    st.complex_numbers(),
     st.text(),
+    st.text("~{}x\\").map(MutableString),
+    st.binary().map(Bytevector),
     st.text().map(Symbol),
     st.text(min_size=1).map(Keyword),
     st.characters(codec="utf-8").map(Char),
@@ -43,6 +55,16 @@ def datum(text):
 @given(DATA)
 def test_reading_what_was_written_gives_it_back(value):
     assert is_equal(datum(write(value)), value)
+
+
+@given(st.data(), st.booleans())
+def test_shared_and_circular_data_read_back_too(data, shared):
+    nodes = [Pair(0, 0), Pair(0, 0), Pair(0, 0), Vector([0, 0]), Vector([0, 0])]
+    for node in nodes:
+        node.restore([data.draw(st.sampled_from([*nodes, 1])) for _ in range(2)])
+    text = write(nodes[0], shared=shared)
+    assert is_equal(datum(text), nodes[0])
+    assert write(datum(text), shared=shared) == text
 
 
 @given(DATA)
@@ -91,3 +113,12 @@ def test_an_unbalanced_bracket_is_reported_where_it_opened(text, place):
     with pytest.raises(EshkolError) as caught:
         read(Source("test.esk", text))
     assert str(caught.value.span) == place
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["#u8(256)", "#u8(a)", "#1#", "#0=#0#", "#0=", '"~{}"', '"~{a b}"', '"~{(a}"', "#e1e999999"],
+)
+def test_a_bad_spelling_is_refused(text):
+    with pytest.raises(EshkolError):
+        read(Source("test.esk", text))

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from eshkol_lang.data import NIL, BracketPair, Pair, Symbol, Vector, make_list
 from eshkol_lang.errors import EshkolError, Span
 
-CLOSERS = {"(": ")", "[": "]", "{": "}", "#(": ")"}
+CLOSERS = {"(": ")", "[": "]", "{": "}", "#(": ")", "#u8(": ")"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,19 +76,27 @@ def syntax_error(form: Form, message: str, hint: str | None = None) -> EshkolErr
 
 def to_datum(form: Form, origins: dict[int, tuple[Any, Form]] | None = None) -> Any:
     """Return the value that quoting `form` gives. `origins` learns which form each list was."""
-    if isinstance(form, Atom):
-        return form.value
-    if isinstance(form, Name):
-        return Symbol(form.text)
-    items = [to_datum(item, origins) for item in form.items]
-    if form.opener == "#(":
+    made: list[Any] = []
+    waiting: list[tuple[Form, int | None]] = [(form, None)]  # With where its parts start in `made`.
+    while waiting:
+        form, start = waiting.pop()
+        if not isinstance(form, Group):
+            made.append(form.value if isinstance(form, Atom) else Symbol(form.text))
+        elif start is None:
+            parts = (*form.items, form.tail or Atom(NIL))
+            waiting += [(form, len(made)), *((part, None) for part in reversed(parts))]
+        else:
+            made[start:] = [_assemble(form.opener, made[start:-1], made[-1])]
+            if form.items and origins is not None:
+                origins[id(made[-1])] = made[-1], form
+    return made[0]
+
+
+def _assemble(opener: str, items: list[Any], tail: Any) -> Any:
+    if opener == "#(":
         return Vector(items)
-    datum = make_list(items, to_datum(form.tail, origins) if form.tail else NIL)
-    if items and form.opener == "[":
-        datum = BracketPair(datum.car, datum.cdr)
-    if items and origins is not None:
-        origins[id(datum)] = datum, form
-    return datum
+    datum = make_list(items, tail)
+    return BracketPair(datum.car, datum.cdr) if items and opener == "[" else datum
 
 
 def to_form(

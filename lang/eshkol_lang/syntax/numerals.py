@@ -6,12 +6,14 @@ import math
 import re
 from decimal import Decimal
 from fractions import Fraction
+from functools import reduce
 
 Real = int | Fraction | float
 
 _SPECIAL = {"+inf.0": math.inf, "-inf.0": -math.inf, "+nan.0": math.nan, "-nan.0": math.nan}
 _RADIXES = {"b": 2, "o": 8, "d": 10, "x": 16}
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+_MAX_EXPONENT = 100_000  # An exact number any larger takes too long to build.
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
 _COMPLEX = re.compile(r"(.*?)(?<![0-9.]e)([+-](?:[^+-]|(?<=[0-9.]e)[+-])*)i")
 
@@ -36,16 +38,32 @@ def _parse_real(text: str, radix: int, exactness: str | None) -> Real | None:
         return _SPECIAL[text]
     digits = f"[{_DIGITS[:radix]}]+"
     if ratio := re.fullmatch(f"([+-]?{digits})(?:/({digits}))?", text):
-        # Decimal has no limit on the number of digits, as int has.
-        top, bottom = (
-            int(Decimal(part)) if radix == 10 else int(part, radix) for part in ratio.groups("1")
-        )
+        top, bottom = (_parse_integer(part, radix) for part in ratio.groups("1"))
         if bottom == 0:
             return None
-        return top / bottom if exactness == "i" else simplest(Fraction(top, bottom))
-    if radix == 10 and _DECIMAL.fullmatch(text):
-        return simplest(Fraction(text)) if exactness == "e" else float(text)
-    return None
+        number = simplest(Fraction(top, bottom))
+        return nearest_float(number) if exactness == "i" else number
+    if radix != 10 or not (decimal := _DECIMAL.fullmatch(text)):
+        return None
+    if exactness != "e":
+        return float(text)
+    exponent = float((decimal[2] or "e0")[1:])
+    return simplest(Fraction(Decimal(text))) if abs(exponent) <= _MAX_EXPONENT else None
+
+
+def _parse_integer(text: str, radix: int) -> int:
+    """`int` would refuse more than a few thousand digits."""
+    if radix == 10:
+        return int(Decimal(text))
+    size = reduce(lambda total, digit: total * radix + int(digit, radix), text.lstrip("+-"), 0)
+    return -size if text[0] == "-" else size
+
+
+def nearest_float(number: Real) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
 
 
 def simplest(number: Fraction) -> int | Fraction:
@@ -66,6 +84,17 @@ def spell_number(number: Real | complex, *, readable: bool = False) -> str:
     if readable or (number == 0 and math.copysign(1, number) < 0):
         return re.sub(r"e\+?(-?)0*", r"e\1", repr(number))
     return _shorter_form(number)
+
+
+def spell_in_radix(number: int | Fraction, radix: int) -> str:
+    """Return an exact number with digits in a base from 2 to 36."""
+    if isinstance(number, Fraction):
+        return "/".join(spell_in_radix(part, radix) for part in number.as_integer_ratio())
+    digits, rest = [], abs(number)
+    while rest:
+        rest, digit = divmod(rest, radix)
+        digits.append(_DIGITS[digit])
+    return "-" * (number < 0) + ("".join(reversed(digits)) or "0")
 
 
 def _shorter_form(number: float) -> str:

@@ -7,10 +7,11 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
-from eshkol_lang.data import Char, Keyword, Symbol
+from eshkol_lang.data import Bytevector, Char, Keyword, Pair, Symbol, Vector
 from eshkol_lang.errors import EshkolError, Source, Span
-from eshkol_lang.syntax.forms import CLOSERS, Atom, Form, Group, Name, is_name
+from eshkol_lang.syntax.forms import CLOSERS, Atom, Form, Group, Name, is_name, to_datum
 from eshkol_lang.syntax.numerals import parse_number
 
 MAX_NESTING = 120
@@ -33,9 +34,10 @@ _BOOLEANS = {"#t": True, "#true": True, "#f": False, "#false": False}
 _TOKEN = re.compile(
     rf"""(?P<blank> \s+ | ;[^\n]* | \A\#![/ ][^\n]* )
        | (?P<comment> \#\| )
-       | (?P<open> [(\[{{] | \#\( )
+       | (?P<open> [(\[{{] | \#\( | \#u8\( )
        | (?P<close> [)\]}}] )
-       | (?P<prefix> ' | ` | ,@ | , | \#; )
+       | (?P<prefix> ' | ` | ,@ | , | \#; | \#[0-9]+= )
+       | (?P<reference> \#[0-9]+\# )
        | (?P<string> "(?:[^"\\]|\\.)*" )
        | (?P<barred> :?\|(?:[^|\\]|\\.)*\| )
        | (?P<character> \#\\.[^\s()\[\]{{}}";]* )
@@ -43,6 +45,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]+);|[ \t]*\n[ \t]*|(.))", re.DOTALL)
+_INTERPOLATION = re.compile(r"\\.|~~\{|~\{([^}]*)\}", re.DOTALL)
 _COMMENT_MARK = re.compile(r"#\||\|#")
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -58,6 +61,13 @@ class _Open:
     mark: str
     span: Span
     items: list[Form] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Unfinished:
+    """Stands for a labelled datum inside itself, until all of it has been read."""
+
+    is_used: bool = False
 
 
 def decode(name: str, content: bytes) -> Source:
@@ -77,20 +87,29 @@ def read(source: Source) -> list[Form]:
     return list(read_from(source, 0))
 
 
-def read_from(source: Source, position: int) -> Iterator[Form]:
-    """Yield the forms that follow `position`, reading no further than each one's end."""
+def read_from(source: Source, position: int, *, as_data: bool = False) -> Iterator[Form]:
+    """Yield the forms that follow `position`, reading no further than each one's end.
+
+    What is read `as_data` will not be expanded: it may nest to any depth, and has no `~{…}`.
+    """
     pending: list[_Open] = []
+    labels: dict[str, Any] = {}
     for kind, span in _tokens(source, position):
         if kind in ("open", "prefix"):
-            if len(pending) == MAX_NESTING:
+            if len(pending) == MAX_NESTING and not as_data:
                 raise _error(span, f"forms nest more than {MAX_NESTING} deep here")
             pending.append(_Open(span.text, span))
+            if span.text.endswith("="):
+                labels[span.text[:-1]] = _Unfinished()
             continue
-        form = _close(pending, span) if kind == "close" else _ATOMS[kind](span)
-        while pending and pending[-1].mark in QUOTES:
-            quote = pending.pop()
-            whole = Span(source, quote.span.start, span.end)
-            form = Group((Name(Symbol(QUOTES[quote.mark]), quote.span), form), whole)
+        if kind == "close":
+            form = _close(pending, span)
+        elif kind == "reference":
+            form = _reference(span, labels)
+        else:
+            form = _template(span) if kind == "string" and not as_data else _ATOMS[kind](span)
+        while pending and pending[-1].mark not in (*CLOSERS, "#;"):
+            form = _prefixed(pending.pop().span, form, span.end, labels)
         if not pending:
             yield form
         elif pending[-1].mark == "#;":
@@ -99,6 +118,38 @@ def read_from(source: Source, position: int) -> Iterator[Form]:
             pending[-1].items.append(form)
     if pending:
         raise _unclosed(pending)
+
+
+def _prefixed(prefix: Span, form: Form, end: int, labels: dict[str, Any]) -> Form:
+    """Return `form` under a quote mark, or under a label such as `#0=`."""
+    whole = Span(prefix.source, prefix.start, end)
+    if prefix.text in QUOTES:
+        return Group((Name(Symbol(QUOTES[prefix.text]), prefix), form), whole)
+    label, datum = prefix.text[:-1], to_datum(form)
+    stand_in, labels[label] = labels[label], datum
+    if isinstance(datum, _Unfinished) or not isinstance(stand_in, _Unfinished):
+        raise _error(prefix, f"the label {prefix.text} needs one datum of its own")
+    if stand_in.is_used:
+        _tie(datum, stand_in)
+    return Atom(datum, whole)
+
+
+def _reference(span: Span, labels: dict[str, Any]) -> Form:
+    if (label := span.text[:-1]) not in labels:
+        raise _error(span, f"no datum before this has the label {label}=")
+    if isinstance(labels[label], _Unfinished):
+        labels[label].is_used = True
+    return Atom(labels[label], span)
+
+
+def _tie(datum: Any, stand_in: _Unfinished) -> None:
+    """Put `datum` wherever it holds its own stand-in."""
+    waiting, seen = [datum], set()
+    while waiting:
+        if isinstance(place := waiting.pop(), Pair | Vector) and place not in seen:
+            seen.add(place)
+            place.restore([datum if part is stand_in else part for part in place.contents()])
+            waiting += place.contents()
 
 
 def _tokens(source: Source, position: int) -> Iterator[tuple[str, Span]]:
@@ -132,7 +183,9 @@ def _close(pending: list[_Open], closer: Span) -> Form:
     if CLOSERS[opened.mark] != closer.text:
         message = f"this {opened.mark} is closed by the {closer.text} at {closer}"
         raise _error(opened.span, message, f"close it with {CLOSERS[opened.mark]}")
-    items, tail = opened.items, None
+    items, tail, whole = opened.items, None, Span(closer.source, opened.span.start, closer.end)
+    if opened.mark == "#u8(":
+        return Atom(Bytevector(map(_byte, items)), whole)
     dots = [item for item in items if is_name(item, ".") and item.span and item.span.text == "."]
     if dots:
         if len(items) < 3 or dots[0] is not items[-2] or dots[1:] or opened.mark == "#(":
@@ -140,9 +193,13 @@ def _close(pending: list[_Open], closer: Span) -> Form:
         items, tail = items[:-2], items[-1]
         if isinstance(tail, Group) and tail.opener == "(":
             items, tail = [*items, *tail.items], tail.tail
-    return Group(
-        tuple(items), Span(closer.source, opened.span.start, closer.end), opened.mark, tail
-    )
+    return Group(tuple(items), whole, opened.mark, tail)
+
+
+def _byte(form: Form) -> int:
+    if isinstance(form, Atom) and type(form.value) is int and 0 <= form.value <= 255:
+        return form.value
+    raise _error(form.span, "a bytevector holds integers from 0 to 255")
 
 
 def _unclosed(pending: list[_Open]) -> IncompleteInput:
@@ -192,6 +249,30 @@ def _code_point(span: Span, digits: str) -> str:
 
 def _string(span: Span) -> Form:
     return Atom(_unescape(span, span.text[1:-1]), span)
+
+
+def _template(span: Span) -> Form:
+    """Return a string, or if it has `~{expression}` in it, the call that builds it."""
+    source, start, text = span.source, span.start + 1, ""
+    parts: list[Form] = []
+    for mark in _INTERPOLATION.finditer(source.text, start, span.end - 1):
+        if mark[0] == "~~{":
+            text, start = text + source.text[start : mark.start()] + "~{", mark.end()
+        elif mark[1] is not None:
+            before = _unescape(span, text + source.text[start : mark.start()])
+            parts += [Atom(before, span), _embedded(Span(source, *mark.span(1)))]
+            text, start = "", mark.end()
+    rest = Atom(_unescape(span, text + source.text[start : span.end - 1]), span)
+    return Group((Name(Symbol("string-interpolate"), span), *parts, rest), span) if parts else rest
+
+
+def _embedded(span: Span) -> Form:
+    if span.text.strip() and '"' not in span.text:
+        form = next(read_from(span.source, span.start), None)
+        if form and form.span and form.span.end == span.start + len(span.text.rstrip()):
+            return form
+    message = "~{…} in a string needs one expression, with no string in it"
+    raise _error(span, message, "write ~~{ for the characters ~{")
 
 
 def _barred(span: Span) -> Form:
