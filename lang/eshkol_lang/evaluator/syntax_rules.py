@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from typing import Any
 
 from eshkol_lang.errors import Span
@@ -26,8 +27,17 @@ from eshkol_lang.syntax.forms import (
 )
 from eshkol_lang.syntax.layout import flat
 
-# A pattern variable holds a form, or under each ellipsis a list of what it held one level down.
 Matches = dict[Identifier, Any]
+"""For each pattern variable a form, or under an ellipsis its `_Repeats`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Repeats:
+    """What a variable under `depth` ellipses held in each turn of the outermost `ellipsis`."""
+
+    values: Sequence[Any]
+    depth: int
+    ellipsis: object
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +105,8 @@ class SyntaxRules:
             pairs = zip(items[repeated:], turns, strict=False)
             if count < 0 or not all(self._match(patterns[repeated], f, use, m) for f, m in pairs):
                 return False
-            for variable in self._variables(patterns[repeated]):
-                matches[variable] = [turn[variable] for turn in turns]
+            for variable, depth in self._variables(patterns[repeated]):
+                matches[variable] = _Repeats([turn[variable] for turn in turns], depth + 1, turns)
             patterns = (*patterns[:repeated], *patterns[repeated + 2 :])
             items, used = (*items[:repeated], *items[repeated + count :]), len(items)
         if len(items) < len(patterns) or not (tail or (used == len(form.items) and not form.tail)):
@@ -106,12 +116,15 @@ class SyntaxRules:
             for pattern, item in zip(patterns, items, strict=False)
         ) and (tail is None or self._match(tail, _rest(form, used), use, matches))
 
-    def _variables(self, form: Form) -> Iterator[Identifier]:
+    def _variables(self, form: Form, depth: int = 0) -> Iterator[tuple[Identifier, int]]:
+        """Yield each name in `form`, and the number of ellipses that it stands under there."""
         if isinstance(form, Group):
-            for item in (*form.items, *([form.tail] if form.tail else [])):
-                yield from self._variables(item)
+            items = (*form.items, *([form.tail] if form.tail else []))
+            for position, item in enumerate(items, 1):
+                ellipses = takewhile(self._is_ellipsis, islice(items, position, None))
+                yield from self._variables(item, depth + len(list(ellipses)))
         elif isinstance(form, Name) and not self._is_literal(form):
-            yield from [] if form.text in ("_", self.ellipsis) else [form.identifier]
+            yield from [] if form.text in ("_", self.ellipsis) else [(form.identifier, depth)]
 
     def _fill(
         self, form: Form, matches: Matches, expansion: Expansion, plain: bool = False
@@ -139,8 +152,19 @@ class SyntaxRules:
         return Group(tuple(items), expansion.span, form.opener, tail)
 
     def _turns(self, form: Form, matches: Matches) -> list[Matches]:
-        names = (name for v in self._variables(form) for name in (v, _owner(v)))
-        repeated = {name: matches[name] for name in names if isinstance(matches.get(name), list)}
+        """Return the matches for each turn of the ellipsis after `form`.
+
+        A variable that the ellipses inside `form` use up is left to them, as `y` is in
+        `((x y ...) ...)`, unless it was matched in step with one that this ellipsis takes.
+        """
+        found = [
+            (name, held, depth)
+            for variable, depth in self._variables(form)
+            for name in (variable, _owner(variable))
+            if isinstance(held := matches.get(name), _Repeats)
+        ]
+        taken = {id(held.ellipsis) for _, held, depth in found if held.depth > depth}
+        repeated = {name: held.values for name, held, _ in found if id(held.ellipsis) in taken}
         if len({len(values) for values in repeated.values()}) != 1:
             raise syntax_error(form, "an ellipsis needs variables that repeat equally often")
         columns = zip(*repeated.values(), strict=True)
@@ -156,7 +180,7 @@ def _fill_name(name: Name, matches: Matches, expansion: Expansion) -> Form:
     if variable not in matches:
         return Name(Alias(name.identifier, expansion), expansion.span)
     matched, fields = matches[variable], name.text.removeprefix(variable.name)
-    if isinstance(matched, list):
+    if isinstance(matched, _Repeats):
         raise syntax_error(name, f"{variable.name} repeats, so it needs an ellipsis after it")
     if not fields:
         return matched
