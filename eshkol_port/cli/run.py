@@ -28,13 +28,20 @@ def run(
     allow: Allow = "",
 ) -> None:
     """Run a model on arrays, or run an Eshkol program."""
-    if target.is_dir() or target.suffix.lower() not in (".esk", ".scm"):
+    if _is_folder(target) or target.suffix.lower() not in (".esk", ".scm"):
         _run_model(target, inputs, output, force, allow)
     elif inputs or output:
         message = f"{target} is run as a program, which takes no --inputs or --output"
         raise EshkolError("usage", message, hint="to run a model, name its folder")
     else:
         _run_program(target)
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError as error:
+        raise EshkolError("file", f"cannot read {path}: {error.strerror}") from None
 
 
 def _run_program(path: Path) -> None:
@@ -45,10 +52,9 @@ def _run_program(path: Path) -> None:
 
     # A model's source has no authority, even when it is named as a program.
     allow = () if is_model_folder(path.parent) and path.name == "model.esk" else PERMISSIONS
+    interpreter = Interpreter(registry.installed(), allow=allow, find_source=find_on_disk)
     with jax.enable_x64(True):
-        Interpreter(registry.installed(), allow=allow, find_source=find_on_disk).load(
-            read_file(path)
-        )
+        raise typer.Exit(interpreter.run_program(read_file(path)))
 
 
 def _run_model(

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
 from eshkol_lang import places
 from eshkol_lang.errors import EshkolError, Source, Span, did_you_mean, site
 from eshkol_lang.evaluator import machine
-from eshkol_lang.evaluator.modules import exports, run_forms
+from eshkol_lang.evaluator.modules import defines_main, exports, run_forms
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
-from eshkol_lang.library import standard
+from eshkol_lang.library import random, standard
+from eshkol_lang.library.scheme.port_kinds import standard_input
 from eshkol_lang.library.standard import BuiltinModule
 from eshkol_lang.library.weights import Declaration
+from eshkol_lang.syntax.forms import Form
 from eshkol_lang.syntax.reader import decode, read
 from eshkol_lang.tensors.op import execute, handling
 
@@ -22,6 +25,8 @@ PERMISSIONS = frozenset({"files", "python", "c"})
 
 SourceFinder = Callable[[str, Source], Source | None]
 """Finds the source of the module with a given name, for the source that requires it."""
+
+_OTHER_SUFFIXES = (".scm", ".sld")
 
 
 class Host(Protocol):
@@ -46,8 +51,10 @@ def find_on_disk(name: str, requirer: Source) -> Source | None:
     """Look beside the requiring file, in the working folder, and then along `ESHKOL_PATH`."""
     extra = filter(None, os.environ.get("ESHKOL_PATH", "").split(os.pathsep))
     folders = Path(requirer.name).parent, Path(), *map(Path, extra)
-    paths = (folder / f"{name}.esk" for folder in folders)
-    return next((read_file(Path(os.path.normpath(p))) for p in paths if p.is_file()), None)
+    file = name if name.endswith(_OTHER_SUFFIXES) else f"{name}.esk"
+    paths = (os.path.normpath(folder / file) for folder in folders)
+    found = next(filter(os.path.isfile, paths), None)  # Unlike Path.is_file, it never raises.
+    return read_file(Path(found)) if found else None
 
 
 class Interpreter:
@@ -65,6 +72,8 @@ class Interpreter:
         self.find_source = find_source
         self.modules: dict[str, Module | None] = {}
         self.weights: list[Declaration] = []
+        self.record_types: dict[str, str] = {}  # For `match`: the type that each name stands for.
+        self._includers: dict[str, str] = {}
 
     def new_module(self, source: Source) -> Module:
         module = Module(self, source)
@@ -73,11 +82,26 @@ class Interpreter:
 
     def run(self, source: Source, module: Module) -> Any:
         """Run `source` in `module`, and return the value of its last form."""
-        forms = read(source)
+        return _run(read(source), module)
+
+    def run_form(self, form: Form, module: Module) -> Any:
+        return _run([form], module)
+
+    def run_program(self, source: Source) -> int:
+        """Run a whole program with a random generator of its own, and return its exit status.
+
+        If it defines `(main)`, only its definitions run, and then that is called.
+        """
+        forms, module = read(source), self.new_module(source)
+        has_main = defines_main(forms)
         try:
-            return machine.run(lambda k: run_forms(forms, module, k))
-        finally:
-            site.span = None
+            with random.generating(), standard_input() if "files" in self.allow else nullcontext():
+                _run(forms, module, definitions_only=has_main)
+                if has_main:
+                    _run(read(Source("<entry>", "(main)", library=True)), module)
+        except SystemExit as stop:
+            return int(stop.code or 0)
+        return 0
 
     def load(self, source: Source) -> Module:
         module = self.new_module(source)
@@ -94,6 +118,28 @@ class Interpreter:
         requirer.required.update([] if prefix else [name])
         requirer.adopt({prefix + each: binding for each, binding in provided.items()})
 
+    def include(self, path: str, includer: Source) -> list[Form]:
+        """Return the forms of the file that `includer` names, found as a module would be."""
+        source = None if includer.library else self.find_source(path.removesuffix(".esk"), includer)
+        if source is None:
+            hint = "it must end in .esk, and lie beside this file or in the working folder"
+            raise EshkolError("file", f"there is no source file {path}", hint=hint)
+        link: str | None = includer.name
+        while link is not None:
+            if link == source.name:
+                raise EshkolError("import-cycle", f"{source.name} ends up including itself")
+            link = self._includers.get(link)
+        self._includers[source.name] = includer.name
+        return read(source)
+
+    def has_module(self, name: str, requirer: Source) -> bool:
+        is_known = name in self.modules or name in self.builtin_names()
+        return is_known or (not requirer.library and self.find_source(name, requirer) is not None)
+
+    def standard_names(self) -> list[str]:
+        """Return the names that every file has from the language itself, and not from the host."""
+        return [*self._builtin_exports(standard.BASE), *standard.PRELUDE]
+
     def preloaded_names(self) -> Mapping[str, str]:
         return {**self.host.eshkol_prelude(), **standard.PRELUDE} if self.host else standard.PRELUDE
 
@@ -109,13 +155,14 @@ class Interpreter:
             return exports(loaded)
         own = not name.startswith("eshkol/") and not requirer.library
         if own and (source := self.find_source(name, requirer)):
-            return exports(self._load_once(source))
-        if name in self._builtin_names():
+            whole = self._load_once(source)
+            return exports(self.modules.get(name) or whole)  # It may hold a library of that name.
+        if name in self.builtin_names():
             return self._builtin_exports(self._builtin(name))
         raise EshkolError(
             "no-such-module",
             f"there is no module {name}",
-            hint=did_you_mean(name, self._builtin_names())
+            hint=did_you_mean(name, self.builtin_names())
             or f"put {name}.esk beside this file, or install the plugin that has it",
         )
 
@@ -132,7 +179,7 @@ class Interpreter:
             raise EshkolError("import-cycle", f"{source.name} ends up requiring itself")
         return module
 
-    def _builtin_names(self) -> list[str]:
+    def builtin_names(self) -> list[str]:
         return [*standard.MODULES, *(self.host.eshkol_modules() if self.host else ())]
 
     def _builtin(self, name: str) -> BuiltinModule:
@@ -148,6 +195,7 @@ class Interpreter:
             return exports(builtin.module)
         source, loader, caller = builtin.source(), Interpreter(self.host), site.span
         module = Module(loader, source) if builtin is standard.BASE else loader.new_module(source)
+        module.imported |= _helpers(Module(loader, source))
         builtin.install(module)
         _fix(module)
         builtin.module = module
@@ -169,14 +217,27 @@ class Interpreter:
         name, module = cell.name, cell.module
         if module.own.get(name) is cell:
             return EshkolError("undefined", f"{name} is used before its definition", span=span)
-        homes = (
-            m for m in self._builtin_names() if name in self._builtin_exports(self._builtin(m))
-        )
+        homes = (m for m in self.builtin_names() if name in self._builtin_exports(self._builtin(m)))
         if home := next(homes, None):
             hint: str | None = f"add (require {home})"
         else:
             hint = did_you_mean(name, module.neighbours.get(name, module).visible())
         return EshkolError("undefined", f"{name} is not defined", span=span, hint=hint)
+
+
+def _run(forms: Sequence[Form], module: Module, *, definitions_only: bool = False) -> Any:
+    try:
+        return machine.run(lambda k: run_forms(forms, module, k, definitions_only=definitions_only))
+    finally:
+        site.span = None
+
+
+def _helpers(home: Module) -> dict[str, Binding]:
+    """Return the procedures in Python that every built-in module sees, and no program does."""
+    private = {name: each for name, each in standard.BASE.values.items() if name.startswith("%")}
+    BuiltinModule(values=private).install(home)
+    _fix(home)
+    return home.own
 
 
 def _fix(module: Module) -> None:

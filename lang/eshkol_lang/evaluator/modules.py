@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eshkol_lang.data import NIL, Keyword, make_list
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.compiler import evaluate
-from eshkol_lang.evaluator.expander import BEGIN, declare, definer, expand_head, malformed, parts
+from eshkol_lang.evaluator.expander import (
+    BEGIN,
+    Definer,
+    declare,
+    definer,
+    expand_head,
+    malformed,
+    parts,
+)
 from eshkol_lang.evaluator.machine import DATA, PARENT, Frame, Step
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.scope import Binding, Module, Scope
@@ -18,10 +26,11 @@ from eshkol_lang.evaluator.special import defined_name
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name, starts_with, syntax_error
 
 
-def run_forms(forms: Sequence[Form], module: Module, k: Frame) -> Step:
+def run_forms(
+    forms: Sequence[Form], module: Module, k: Frame, *, definitions_only: bool = False
+) -> Step:
     """Expand and run each form in turn, so that a macro can use what the forms before it define."""
-    for name in _defined_names(forms):
-        module.declare(name)
+    _declare_ahead(forms, module)
 
     def proceed(value: Any, waiting: Any, k: Frame) -> Step:
         if waiting is NIL:
@@ -29,7 +38,10 @@ def run_forms(forms: Sequence[Form], module: Module, k: Frame) -> Step:
         site.span = waiting.car.span if not module.source.library else site.span
         form, meaning = expand_head(waiting.car, module)
         if meaning is BEGIN and isinstance(form, Group):
+            _declare_ahead(form.items[1:], module)
             return proceed(None, make_list(form.items[1:], waiting.cdr), k)
+        if definitions_only and not (isinstance(meaning, Definer) or starts_with(form, "load")):
+            return machine.give(None, machine.push(k, resume, waiting.cdr))
         return evaluate(declare(form, meaning, module)(), machine.push(k, resume, waiting.cdr))
 
     def resume(value: Any, frame: Frame) -> Step:
@@ -38,12 +50,24 @@ def run_forms(forms: Sequence[Form], module: Module, k: Frame) -> Step:
     return proceed(None, make_list(forms), k)
 
 
-def _defined_names(forms: Sequence[Form]) -> Iterator[str]:
+def _declare_ahead(forms: Sequence[Form], module: Module) -> None:
+    """Bind what `forms` define, so that an earlier one does not take the name for a built-in."""
     for form in forms:
         if starts_with(form, "begin"):
-            yield from _defined_names(form.items[1:])
+            _declare_ahead(form.items[1:], module)
         elif name := defined_name(form):
-            yield name.name
+            module.declare(name.name)
+        elif starts_with(form, "define-record-type") or starts_with(form, "define-values"):
+            head = form.items[0]
+            declare(
+                form, module.lookup(head.identifier) if isinstance(head, Name) else None, module
+            )
+
+
+def defines_main(forms: Sequence[Form]) -> bool:
+    """Return whether one of `forms` is `(define (main) …)`."""
+    headers = (form.items[1] for form in forms if defined_name(form) and isinstance(form, Group))
+    return any(starts_with(header, "main") and len(header.items) == 1 for header in headers)
 
 
 def exports(module: Module) -> dict[str, Binding]:
@@ -52,19 +76,23 @@ def exports(module: Module) -> dict[str, Binding]:
         return {name: each for name, each in module.own.items() if not name.startswith("%")}
     found = {}
     for name, form in module.provided.items():
-        if (binding := module.find(name)) is None:
-            raise syntax_error(form, f"{name} is provided but never defined")
+        inner_name = form.text if isinstance(form, Name) else name
+        if (binding := module.find(inner_name)) is None:
+            raise syntax_error(form, f"{inner_name} is provided but never defined")
         found[name] = binding
     return found
 
 
-def _at_top_level(act: Callable[[Group, Module], None]) -> Binding:
+def at_top_level(act: Callable[[Group, Module], None]) -> Binding:
+    """Return the form that does `act` while it is expanded, and has the docstring of `act`."""
+
     def declare(form: Group, scope: Scope) -> Callable[[], Node]:
         if not isinstance(scope, Module):
             raise syntax_error(form, "this form belongs at the top level of a file or a module")
         act(form, scope)
         return lambda: nodes.Constant(None)
 
+    declare.__doc__ = act.__doc__
     return definer(declare)
 
 
@@ -78,6 +106,7 @@ def module_name(form: Form) -> str:
 
 
 def _require(form: Group, module: Module) -> None:
+    """`(require module …)` adds what modules provide; with `:as m`, under names that start `m/`."""
     items, prefix = parts(form, "(require module …) or (require module :as name)", 1, math.inf), ""
     match items:
         case [_, Atom(value=Keyword(name="as")), Name() as alias]:
@@ -88,6 +117,7 @@ def _require(form: Group, module: Module) -> None:
 
 
 def _provide(form: Group, module: Module) -> None:
+    """`(provide name …)` exports these names. Without it, a module exports all that it defines."""
     module.provided = module.provided or {}
     for item in form.items[1:]:
         if not isinstance(item, Name):
@@ -96,7 +126,7 @@ def _provide(form: Group, module: Module) -> None:
 
 
 def _module(form: Group, outer: Module) -> None:
-    """Run a module inside a file, which gets its exports as if it had defined them."""
+    """`(module name form …)` runs a module inside a file, which gets its exports as its own."""
     name, *body = parts(form, "(module name form …)", 1, math.inf)
     inner = Module(outer.interpreter, outer.source)
     inner.imported = outer.imported | outer.own
@@ -107,7 +137,7 @@ def _module(form: Group, outer: Module) -> None:
 
 
 FORMS = {
-    "module": _at_top_level(_module),
-    "provide": _at_top_level(_provide),
-    "require": _at_top_level(_require),
+    "module": at_top_level(_module),
+    "provide": at_top_level(_provide),
+    "require": at_top_level(_require),
 }
