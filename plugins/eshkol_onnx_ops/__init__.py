@@ -3,6 +3,6 @@
 Importing this package fills the table.
 """
 
-from eshkol_onnx_ops import elementwise, indexing, layers, reductions, spatial, structure
+from eshkol_onnx_ops import elementwise, extras, indexing, layers, reductions, spatial, structure
 
-__all__ = ["elementwise", "indexing", "layers", "reductions", "spatial", "structure"]
+__all__ = ["elementwise", "extras", "indexing", "layers", "reductions", "spatial", "structure"]

@@ -16,6 +16,7 @@ from eshkol_lang.ops.activations import (
 )
 from eshkol_lang.ops.convolution import avg_pool, conv, conv_transpose, max_pool
 from eshkol_lang.ops.creation import arange, full, to_integer
+from eshkol_lang.ops.decompositions import cholesky, det, eigh, inverse, lu, qr, solve, svd
 from eshkol_lang.ops.elementwise import (
     absolute,
     acos,
@@ -27,22 +28,31 @@ from eshkol_lang.ops.elementwise import (
     atanh,
     ceiling,
     clip,
+    complex_,
+    conj,
     cos,
     cosh,
+    digamma,
     divide,
     ensure,
     equal,
     erf,
+    erfc,
+    erfinv,
     exp,
+    expm1,
     floor,
     floor_quotient,
     greater,
     greater_equal,
+    imag,
     is_infinite,
     is_nan,
     less,
     less_equal,
+    lgamma,
     log,
+    log1p,
     logical_and,
     logical_not,
     logical_or,
@@ -54,8 +64,10 @@ from eshkol_lang.ops.elementwise import (
     negate,
     power,
     quotient,
+    real,
     remainder,
     round_,
+    rsqrt,
     sign,
     sin,
     sinh,
@@ -67,9 +79,18 @@ from eshkol_lang.ops.elementwise import (
     tanh,
     where,
 )
-from eshkol_lang.ops.indexing import gather, gather_nd, scatter_nd, slice_, take_along
+from eshkol_lang.ops.indexing import (
+    gather,
+    gather_nd,
+    one_hot,
+    scatter_add,
+    scatter_nd,
+    slice_,
+    take_along,
+)
 from eshkol_lang.ops.linalg import einsum, linear, matmul
 from eshkol_lang.ops.normalization import batch_norm, group_norm, layer_norm, rms_norm
+from eshkol_lang.ops.ordering import argsort, sort, top_k
 from eshkol_lang.ops.reductions import (
     argmax,
     argmin,
@@ -80,6 +101,7 @@ from eshkol_lang.ops.reductions import (
     product,
     reduce_max,
     reduce_min,
+    std,
     sum_,
     variance,
 )
@@ -87,6 +109,7 @@ from eshkol_lang.ops.resampling import resize
 from eshkol_lang.ops.structure import (
     concat,
     expand,
+    flip,
     pad,
     permute,
     reshape,

@@ -28,7 +28,7 @@ def kernel_window(
     x: Any, weight: Any, stride: PerAxis, padding: Padding, dilation: PerAxis
 ) -> Window:
     rules.require(weight.ndim == x.ndim, "needs a weight of the input's rank")
-    rules.require(all(isinstance(size, int) for size in weight.shape), "needs a fixed kernel")
+    rules.require(all(isinstance(size, int) for size in weight.shape[2:]), "needs a fixed kernel")
     return Window.over(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
 
 

@@ -36,7 +36,7 @@ def count(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 def _counted(start: Dim, stop: Dim, step: Dim, dtype: dtypes.DType) -> TensorType:
     rules.require(dtype != dtypes.BOOL, "cannot count in booleans")
-    return TensorType(dtype, (count(start, stop, step),))
+    return TensorType(dtype, rules.natural([count(start, stop, step)]))
 
 
 @op("arange", rule=_counted)

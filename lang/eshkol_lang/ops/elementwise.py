@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +21,13 @@ def _unary(
     doc: str,
     domain: Domain = "floats",
     rule: Rule = rules.elementwise,
+    takes_complex: bool = False,
 ) -> Op:
     def function(x: Array, /) -> Array:
         return compute(x)
 
     function.__doc__ = doc
-    return op(name, rule=rule, domain=domain)(function)
+    return op(name, rule=rule, domain=domain, takes_complex=takes_complex)(function)
 
 
 def _binary(
@@ -34,12 +36,17 @@ def _binary(
     doc: str,
     domain: Domain = "numbers",
     rule: Rule = rules.elementwise,
+    takes_complex: bool = False,
 ) -> Op:
     def function(a: Array, b: Array, /) -> Array:
         return compute(a, b)
 
     function.__doc__ = doc
-    return op(name, rule=rule, domain=domain)(function)
+    return op(name, rule=rule, domain=domain, takes_complex=takes_complex)(function)
+
+
+_analytic = partial(_unary, takes_complex=True)
+_arithmetic = partial(_binary, takes_complex=True)
 
 
 def _comparison(name: str, compute: Callable[[Array, Array], Array], relation: str) -> Op:
@@ -56,10 +63,15 @@ def _dividing(compute: Callable[[Array, Array], Array]) -> Callable[[Array, Arra
     return checked
 
 
-add = _binary("+", jnp.add, "The sum.")
-subtract = _binary("-", jnp.subtract, "The difference.")
-multiply = _binary("*", jnp.multiply, "The product.")
-divide = _binary("/", jnp.divide, "The ratio. For a ratio in integers, see `quotient`.", "floats")
+def _complement(x: Array) -> Array:
+    """XLA has no `erfc` for float8."""
+    return lax.erfc(x.astype(dtypes.accumulator(x.dtype))).astype(x.dtype)
+
+
+add = _arithmetic("+", jnp.add, "The sum.")
+subtract = _arithmetic("-", jnp.subtract, "The difference.")
+multiply = _arithmetic("*", jnp.multiply, "The product.")
+divide = _arithmetic("/", jnp.divide, "The ratio. For one in integers, see `quotient`.", "floats")
 quotient = _binary("quotient", _dividing(lax.div), "`a / b` rounded towards zero.", "integers")
 floor_quotient = _binary(
     "floor-quotient", _dividing(jnp.floor_divide), "`a / b` rounded down.", "integers"
@@ -82,31 +94,58 @@ logical_or = _binary("logical-or", jnp.logical_or, "Whether either holds.", "boo
 logical_xor = _binary("logical-xor", jnp.logical_xor, "Whether just one holds.", "booleans")
 logical_not = _unary("logical-not", jnp.logical_not, "Whether `x` does not hold.", "booleans")
 
-negate = _unary("negate", jnp.negative, "`x` with the other sign.", "numbers")
+negate = _analytic("negate", jnp.negative, "`x` with the other sign.", "numbers")
 sign = _unary("sign", jnp.sign, "-1, 0 or 1.", "numbers")
 floor = _unary("floor", jnp.floor, "`x` rounded down.", "numbers")
 ceiling = _unary("ceiling", jnp.ceil, "`x` rounded up.", "numbers")
 round_ = _unary("round", jnp.round, "The nearest integer; a tie goes to the even one.", "numbers")
-square = _unary("square", jnp.square, "`x` times itself.", "numbers")
-sqrt = _unary("sqrt", jnp.sqrt, "The square root. Its slope at 0 is infinite; see `norm`.")
-exp = _unary("exp", jnp.exp, "The exponential.")
-log = _unary("log", jnp.log, "The natural logarithm.")
+square = _analytic("square", jnp.square, "`x` times itself.", "numbers")
+sqrt = _analytic("sqrt", jnp.sqrt, "The square root. Its slope at 0 is infinite; see `norm`.")
+exp = _analytic("exp", jnp.exp, "The exponential.")
+log = _analytic("log", jnp.log, "The natural logarithm.")
+rsqrt = _analytic("rsqrt", lax.rsqrt, "The reciprocal of the square root.")
+expm1 = _analytic("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.")
+log1p = _analytic("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.")
 erf = _unary("erf", lax.erf, "The error function.")
-sin = _unary("sin", jnp.sin, "The sine.")
-cos = _unary("cos", jnp.cos, "The cosine.")
-tan = _unary("tan", jnp.tan, "The tangent.")
-asin = _unary("asin", jnp.arcsin, "The inverse sine.")
-acos = _unary("acos", jnp.arccos, "The inverse cosine.")
-atan = _unary("atan", jnp.arctan, "The inverse tangent.")
-sinh = _unary("sinh", jnp.sinh, "The hyperbolic sine.")
-cosh = _unary("cosh", jnp.cosh, "The hyperbolic cosine.")
-tanh = _unary("tanh", jnp.tanh, "The hyperbolic tangent.")
-asinh = _unary("asinh", jnp.arcsinh, "The inverse hyperbolic sine.")
-acosh = _unary("acosh", jnp.arccosh, "The inverse hyperbolic cosine.")
-atanh = _unary("atanh", jnp.arctanh, "The inverse hyperbolic tangent.")
+erfc = _unary("erfc", _complement, "`1 - erf(x)`, accurate for large `x`.")
+erfinv = _unary("erfinv", lax.erf_inv, "The inverse of the error function.")
+lgamma = _unary("lgamma", lax.lgamma, "The logarithm of the gamma function's magnitude.")
+digamma = _unary("digamma", lax.digamma, "The derivative of `lgamma`.")
+sin = _analytic("sin", jnp.sin, "The sine.")
+cos = _analytic("cos", jnp.cos, "The cosine.")
+tan = _analytic("tan", jnp.tan, "The tangent.")
+asin = _analytic("asin", jnp.arcsin, "The inverse sine.")
+acos = _analytic("acos", jnp.arccos, "The inverse cosine.")
+atan = _analytic("atan", jnp.arctan, "The inverse tangent.")
+sinh = _analytic("sinh", jnp.sinh, "The hyperbolic sine.")
+cosh = _analytic("cosh", jnp.cosh, "The hyperbolic cosine.")
+tanh = _analytic("tanh", jnp.tanh, "The hyperbolic tangent.")
+asinh = _analytic("asinh", jnp.arcsinh, "The inverse hyperbolic sine.")
+acosh = _analytic("acosh", jnp.arccosh, "The inverse hyperbolic cosine.")
+atanh = _analytic("atanh", jnp.arctanh, "The inverse hyperbolic tangent.")
 stop_gradient = _unary(
     "stop-gradient", lambda x: jnp.asarray(lax.stop_gradient(x)), "`x` as a constant.", "anything"
 )
+
+
+def _in_parts(x: Abstract) -> TensorType:
+    return TensorType(dtypes.part_of(x.dtype), x.shape)
+
+
+real = _analytic("real", jnp.real, "The real part.", "numbers", _in_parts)
+imag = _analytic("imag", jnp.imag, "The imaginary part.", "numbers", _in_parts)
+conj = _analytic("conj", jnp.conj, "The complex conjugate.", "numbers")
+
+
+def _from_parts(real: Abstract, imag: Abstract) -> TensorType:
+    return TensorType(dtypes.complex_of(real.dtype), rules.broadcast(real.shape, imag.shape))
+
+
+@op("complex", rule=_from_parts)
+def complex_(real: Array, imag: Array, /) -> Array:
+    """The complex numbers that have these parts."""
+    part = dtypes.accumulator(real.dtype)
+    return lax.complex(*jnp.broadcast_arrays(real.astype(part), imag.astype(part)))
 
 
 @jax.custom_jvp
@@ -117,13 +156,13 @@ def _absolute(x: Array) -> Array:
 _absolute.defjvps(lambda tangent, _, x: tangent * jnp.sign(x))
 
 
-@op("abs", domain="numbers")
+@op("abs", rule=_in_parts, domain="numbers", takes_complex=True)
 def absolute(x: Array, /) -> Array:
     """The magnitude. Its slope at 0 is 0."""
     return _absolute(x) if dtypes.is_float(x.dtype) else jnp.abs(x)
 
 
-@op("expt", domain="numbers")
+@op("expt", domain="numbers", takes_complex=True)
 def power(base: Array, exponent: Array, /) -> Array:
     """`base` to the power `exponent`."""
     if dtypes.is_integer(base.dtype):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 
 from eshkol_lang.ops.creation import count
-from eshkol_lang.tensors import failures, rules, sizes
+from eshkol_lang.tensors import dtypes, failures, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array, Index, Length
@@ -19,7 +19,7 @@ from eshkol_lang.tensors.sizes import Dim
 
 def _within(indices: Array, size: int) -> Array:
     """Return `indices` counted from the front, having checked them against `size`."""
-    rules.require(size or not indices.size, "cannot index an axis of size 0")
+    rules.require(size != 0 or 0 in indices.shape, "cannot index an axis of size 0")
     indices = indices.astype(int)
     message = f"index {{}} is out of range for an axis of size {size}"
     failures.require((indices >= -size) & (indices < size), indices, "out-of-range", message)
@@ -113,9 +113,31 @@ def gather_nd(x: Array, indices: Index, /, *, batch_axes: int = 0) -> Array:
     return x[_coordinates(x, indices, batch_axes)]
 
 
+def _marked(indices: Abstract, classes: Dim, dtype: dtypes.DType) -> TensorType:
+    return TensorType(dtype, rules.natural((*indices.shape, classes)))
+
+
+@op("one-hot", rule=_marked)
+def one_hot(indices: Index, classes: Length, /, *, dtype: dtypes.DType = dtypes.F32) -> Array:
+    """For each index, a new last axis of length `classes` with 1 there and 0 elsewhere."""
+    return (_within(indices, classes)[..., None] == jnp.arange(classes)).astype(dtype)
+
+
 def _scattered(x: Abstract, indices: Abstract, updates: Abstract) -> TensorType:
     rules.same_shape([Abstract(x.dtype, _addressed(x, indices).shape), updates])
     return type_of(x)
+
+
+def _accumulated(x: Abstract, indices: Abstract, updates: Abstract) -> TensorType:
+    rules.require(indices.ndim == 1 and x.ndim, "needs a vector of indices into a tensor's rows")
+    rules.same_shape([Abstract(x.dtype, (*indices.shape, *x.shape[1:])), updates])
+    return type_of(x)
+
+
+@op("scatter-add", rule=_accumulated, domain="numbers")
+def scatter_add(x: Array, indices: Index, updates: Array, /) -> Array:
+    """`x` with each row of `updates` added to the row that `indices` names. They may repeat."""
+    return x.at[_within(indices, x.shape[0])].add(updates)
 
 
 @op("scatter-nd", rule=_scattered, domain="anything")

@@ -26,7 +26,7 @@ def _multiplied(a: Abstract, b: Abstract) -> TensorType:
     return TensorType(a.dtype, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ())))
 
 
-@op("matmul", rule=_multiplied, domain="numbers")
+@op("matmul", rule=_multiplied, domain="numbers", takes_complex=True)
 def matmul(a: Array, b: Array, /) -> Array:
     """The matrix product over the last two axes. Those before them broadcast.
 
@@ -74,7 +74,7 @@ def _contracted(equation: str, tensors: Sequence[Abstract]) -> TensorType:
     return TensorType(tensors[0].dtype, (*shape, *map(lengths.__getitem__, after)))
 
 
-@op("einsum", rule=_contracted, domain="numbers")
+@op("einsum", rule=_contracted, domain="numbers", takes_complex=True)
 def einsum(equation: str, tensors: Sequence[Array], /) -> Array:
     """The sum of products that `equation` describes in Einstein's notation."""
     return jnp.einsum(equation, *tensors).astype(tensors[0].dtype)

@@ -62,7 +62,7 @@ def rms_norm(
 ) -> Array:
     """`x / sqrt(mean(x²) + eps)` over `axis`, times `weight`."""
     scale = lax.rsqrt(jnp.mean(jnp.square(_wide(x)), axis, keepdims=True) + eps)
-    return _affine((x * scale).astype(x.dtype), weight, None)
+    return _affine((_wide(x) * scale).astype(x.dtype), weight, None)
 
 
 def _over_channels(

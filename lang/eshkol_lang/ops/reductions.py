@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -22,45 +23,72 @@ def _reduced(x: Abstract, axis: Axes, keepdim: bool) -> TensorType:
     return TensorType(x.dtype, tuple(shape))
 
 
-def _reduction(name: str, compute: Callable[..., Array], result: str, domain: Domain) -> Op:
+def _reduction(
+    name: str,
+    compute: Callable[..., Array],
+    result: str,
+    domain: Domain,
+    takes_complex: bool = False,
+) -> Op:
     def function(x: Array, axis: Axes = None, /, *, keepdim: bool = False) -> Array:
         wide = x.astype(dtypes.accumulator(x.dtype))
         return compute(wide, axis=rules.axes(axis, x.ndim), keepdims=keepdim).astype(x.dtype)
 
     function.__doc__ = f"{result} over one axis, a list of axes, or all."
-    return op(name, rule=_reduced, domain=domain)(function)
+    return op(name, rule=_reduced, domain=domain, takes_complex=takes_complex)(function)
 
 
 def _limits(dtype: dtypes.DType) -> tuple[float, float]:
+    rules.require(not dtypes.is_complex(dtype), "cannot order complex numbers")
     if dtypes.is_integer(dtype):
         return jnp.iinfo(dtype).min, jnp.iinfo(dtype).max
     return (False, True) if dtype == dtypes.BOOL else (-jnp.inf, jnp.inf)
 
 
 def _greatest(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
-    return jnp.max(x, axis, keepdims=keepdims, initial=None if x.size else _limits(x.dtype)[0])
+    least, _ = _limits(x.dtype)
+    return jnp.max(x, axis, keepdims=keepdims, initial=None if x.size else least)
 
 
 def _least(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
-    return jnp.min(x, axis, keepdims=keepdims, initial=None if x.size else _limits(x.dtype)[1])
+    _, greatest = _limits(x.dtype)
+    return jnp.min(x, axis, keepdims=keepdims, initial=None if x.size else greatest)
+
+
+def _mean(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
+    """`jnp.mean` multiplies by a reciprocal, which makes the mean of 1 to 5 more than 3."""
+    total = jnp.sum(x, axis, keepdims=keepdims)
+    return total / jnp.full_like(total, math.prod(x.shape[position] for position in axis))
+
+
+def _variance(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
+    return _mean(jnp.square(x - _mean(x, axis, True)), axis, keepdims)
+
+
+def _root(squared: Array) -> Array:
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
 def _length(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
-    squared = jnp.sum(x * x, axis, keepdims=keepdims)
-    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+    return _root(jnp.sum(x * x, axis, keepdims=keepdims))
+
+
+def _deviation(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
+    return _root(_variance(x, axis, keepdims))
 
 
 def _log_sum_exp(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
     return jax.nn.logsumexp(x, axis, keepdims=keepdims)
 
 
-sum_ = _reduction("sum", jnp.sum, "The sum", "numbers")
-product = _reduction("product", jnp.prod, "The product", "numbers")
-mean = _reduction("mean", jnp.mean, "The mean", "floats")
-variance = _reduction("variance", jnp.var, "The mean squared distance from the mean", "floats")
+sum_ = _reduction("sum", jnp.sum, "The sum", "numbers", takes_complex=True)
+product = _reduction("product", jnp.prod, "The product", "numbers", takes_complex=True)
+mean = _reduction("mean", _mean, "The mean", "floats", takes_complex=True)
+variance = _reduction("variance", _variance, "The mean squared distance from the mean", "floats")
 reduce_max = _reduction("reduce-max", _greatest, "The greatest element", "anything")
 reduce_min = _reduction("reduce-min", _least, "The least element", "anything")
 norm = _reduction("norm", _length, "The Euclidean length, whose gradient at 0 is 0,", "floats")
+std = _reduction("std", _deviation, "The root of the variance, whose gradient at 0 is 0,", "floats")
 log_sum_exp = _reduction("log-sum-exp", _log_sum_exp, "`log(sum(exp(x)))`", "floats")
 
 
@@ -81,7 +109,7 @@ def argmin(x: Array, axis: int = -1, /, *, keepdim: bool = False) -> Array:
     return jnp.argmin(x, axis, keepdims=keepdim)
 
 
-@op("cumsum", rule=rules.along_axis, domain="numbers")
+@op("cumsum", rule=rules.along_axis, domain="numbers", takes_complex=True)
 def cumsum(x: Array, axis: int = -1, /, *, exclusive: bool = False, reverse: bool = False) -> Array:
     """Running sums along `axis`. An `exclusive` one leaves out the element itself."""
     axis %= x.ndim

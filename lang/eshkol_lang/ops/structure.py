@@ -30,6 +30,8 @@ def _reshaped(x: Abstract | Array, shape: Sequence[Dim], zero_copies: bool) -> T
         rules.require(known != 0, objection, "beside a size of 0, -1 could be anything")
         target[target.index(-1)] = total // known
     rules.require(not sizes.differ(total, sizes.product(target)), objection)
+    if -1 not in shape:
+        rules.assume(total, sizes.product(target))
     return TensorType(x.dtype, rules.natural(target))
 
 
@@ -39,7 +41,9 @@ def reshape(x: Array, shape: Sequence[Length], /, *, zero_copies: bool = False) 
 
     With `zero-copies`, a 0 stands for the size that `x` has on that axis.
     """
-    return jnp.reshape(x, _reshaped(x, shape, zero_copies).shape)
+    return jnp.reshape(
+        x, [x.shape[i] if zero_copies and n == 0 else n for i, n in enumerate(shape)]
+    )
 
 
 def _permuted(x: Abstract, order: Sequence[int]) -> TensorType:
@@ -121,6 +125,17 @@ def tile(x: Array, repeats: Sequence[Length], /) -> Array:
     return jnp.tile(x, repeats)
 
 
+def _flipped(x: Abstract, axis: int | Sequence[int] | None) -> TensorType:
+    rules.axes(axis, x.ndim)
+    return type_of(x)
+
+
+@op("flip", rule=_flipped, domain="anything")
+def flip(x: Array, axis: int | Sequence[int] | None = None, /) -> Array:
+    """`x` reversed along one axis, a list of axes, or all."""
+    return jnp.flip(x, axis)
+
+
 def _joined(tensors: Sequence[Abstract], axis: int) -> TensorType:
     rules.require(tensors, "needs at least one tensor")
     axis = rules.axis(axis, tensors[0].ndim)
@@ -138,7 +153,7 @@ def concat(tensors: Sequence[Array], axis: int = 0, /) -> Array:
 def _parts(x: Abstract, num: int | Shape, axis: int) -> list[TensorType]:
     axis = rules.axis(axis, x.ndim)
     if isinstance(num, int):
-        rules.require(num > 0, f"cannot make {num} parts")
+        rules.require(0 < num < 2**24, f"cannot make {num} parts")
         num = (x.shape[axis] // num,) * num
     rules.require(
         not sizes.differ(sum(num), x.shape[axis]),
@@ -194,6 +209,8 @@ def pad(
 
 def _matrices(x: Abstract, diagonal: Dim) -> TensorType:
     rules.require(x.ndim >= 2, "needs a matrix, or a batch of them")
+    is_far = isinstance(diagonal, int) and abs(diagonal) >= 2**63
+    rules.require(not is_far, "needs a diagonal that fits in 64 bits")
     return type_of(x)
 
 

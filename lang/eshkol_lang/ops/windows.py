@@ -17,6 +17,7 @@ def per_axis(setting: PerAxis, rank: int, what: str, least: int = 1) -> tuple[in
     values = (setting,) * rank if isinstance(setting, int) else tuple(setting)
     rules.require(len(values) == rank, f"needs one {what}, or one for each of {rank} spatial axes")
     rules.require(all(value >= least for value in values), f"needs a {what} of {least} or more")
+    rules.require(max(values) < 2**31, f"needs a {what} that fits in 32 bits")
     return values
 
 

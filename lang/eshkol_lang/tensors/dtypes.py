@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,9 +30,18 @@ BY_NAME: dict[str, DType] = {
     "u16": np.dtype("uint16"),
     "u8": np.dtype("uint8"),
     "bool": np.dtype("bool"),
+    "f8": np.dtype(jnp.float8_e4m3fn),
+    "c64": np.dtype("complex64"),
+    "c128": np.dtype("complex128"),
 }
 F64, F32, I64, BOOL = (BY_NAME[name] for name in ("f64", "f32", "i64", "bool"))
+F8, C64, C128 = (BY_NAME[name] for name in ("f8", "c64", "c128"))
 _NAMES = {dtype: name for name, dtype in BY_NAME.items()}
+
+_LONG = {"f": "Float", "bf": "BFloat", "i": "Int", "u": "UInt", "c": "Complex", "bool": "Bool"}
+BY_NAME |= {
+    re.sub(r"[a-z]+", lambda kind: _LONG[kind[0]], name): dtype for dtype, name in _NAMES.items()
+}
 
 _widened: ContextVar[bool] = ContextVar("widened", default=False)
 
@@ -41,7 +51,8 @@ def name_of(dtype: DType) -> str:
 
 
 def is_supported(dtype: DType) -> bool:
-    return dtype in _NAMES
+    """Return whether a model's inputs and weights may have `dtype`."""
+    return dtype in _NAMES and dtype not in (F8, C64, C128)
 
 
 def is_float(dtype: DType) -> bool:
@@ -50,6 +61,24 @@ def is_float(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return is_float(dtype) or is_complex(dtype)
+
+
+def part_of(dtype: DType) -> DType:
+    """Return the type of the real part of a `dtype`."""
+    return np.finfo(dtype).dtype if is_complex(dtype) else dtype
+
+
+def complex_of(dtype: DType) -> DType:
+    """Return the least complex type whose parts hold a float or complex `dtype`."""
+    return C128 if part_of(dtype) == F64 else C64
 
 
 @contextmanager
@@ -64,8 +93,8 @@ def widened() -> Iterator[None]:
 
 def in_effect(dtype: DType) -> DType:
     """Return what stands for `dtype` now: 32 bits if JAX's x64 is off, float64 if `widened`."""
-    if _widened.get() and is_float(dtype):
-        return F64
+    if _widened.get() and is_inexact(dtype):
+        return C128 if is_complex(dtype) else F64
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
 
@@ -77,11 +106,12 @@ def accumulator(dtype: DType) -> DType:
 def common(operation: str, dtypes: Sequence[DType]) -> DType:
     """Return the type that tensors of `dtypes` share in one op.
 
-    Booleans give way to integers and integers to floats. Two float types never mix, and two
-    integer types only if one integer type holds them both.
+    Booleans give way to integers, integers to floats, and a float to the complex type made of it.
+    Two float types never mix, and two integer types only if one integer type holds them both.
     """
     distinct = list(dict.fromkeys(dtypes))
-    floats = [dtype for dtype in distinct if is_float(dtype)]
+    parts = [part_of(dtype) for dtype in distinct if is_complex(dtype)]
+    floats = [dtype for dtype in distinct if is_inexact(dtype) and dtype not in parts]
     if len(floats) == 1 or len(distinct) == 1:
         return (floats or distinct)[0]
     if not floats and is_integer(shared := np.result_type(*distinct)):
@@ -97,6 +127,8 @@ def common(operation: str, dtypes: Sequence[DType]) -> DType:
 def shortest(element: Any) -> Any:
     """Return an array's element as the Python number of fewest digits that rounds back to it."""
     number = element.item()
+    if is_complex(element.dtype):
+        return complex(shortest(element.real), shortest(element.imag))
     if not is_float(element.dtype) or element.dtype == F64 or not np.isfinite(number):
         return number
     with np.errstate(over="ignore"):

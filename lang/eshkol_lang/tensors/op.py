@@ -50,12 +50,14 @@ class Op:
         rule: Rule,
         domain: Domain,
         fields: Mapping[str, str],
+        takes_complex: bool = False,
     ) -> None:
         self.name = name
         self.function = function
         self.rule = rule
         self.domain = domain
         self.fields = fields
+        self.takes_complex = takes_complex or domain == "anything"
         self.parameters = {parameter.name: parameter for parameter in parameters_of(function)}
         self.doc = inspect.getdoc(function) or ""
 
@@ -63,7 +65,10 @@ class Op:
         return f"#<op {self.name}>"
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
-        return _handler.get()(self.bind(*positional, **named))
+        call = self.bind(*positional, **named)
+        if watcher := _watcher.get():
+            watcher(call)
+        return _handler.get()(call)
 
     def bind(self, *positional: Any, **named: Any) -> Call:
         given = dict(zip(self.parameters, positional, strict=False)) | named
@@ -93,15 +98,17 @@ def op(
     rule: Rule = rules.elementwise,
     domain: Domain = "floats",
     fields: Mapping[str, str] | None = None,
+    takes_complex: bool = False,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op from a JAX function, whose annotations are its schema.
 
     `rule` takes the same arguments by name, looks only at the tensors' `dtype` and `shape`, and
     returns the result's `TensorType`. `domain` limits the dtype that the `Array` arguments share;
     for "floats", integers become f32. `fields` maps the fields of a record of weights to the
-    parameters that the record can stand in for.
+    parameters that the record can stand in for. An op that `takes_complex` admits the complex
+    dtypes besides its domain.
     """
-    return lambda function: Op(name, function, rule, domain, fields or {})
+    return lambda function: Op(name, function, rule, domain, fields or {}, takes_complex)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +158,12 @@ def execute(call: Call) -> Any:
     small = shape is not None and math.prod(shape) <= _SMALL_CONSTANT
     if small and all(is_constant(tensor) for _, tensor in call.tensors()):
         with jax.ensure_compile_time_eval():
-            return _compute(call)
-    return _compute(call)
+            return compute(call)
+    return compute(call)
 
 
-def _compute(call: Call) -> Any:
+def compute(call: Call) -> Any:
+    """Return what the op's JAX function gives, without asking its rule."""
     arguments = call.map_tensors(lambda _, tensor: jnp.asarray(tensor)).arguments
     positional = [arguments.pop(p.name) for p in call.op.parameters.values() if p.by_position]
     try:
@@ -165,6 +173,23 @@ def _compute(call: Call) -> Any:
 
 
 _handler: ContextVar[Handler] = ContextVar("handler", default=execute)
+
+
+_watcher: ContextVar[Callable[[Call], None] | None] = ContextVar("watcher", default=None)
+
+
+def is_watched() -> bool:
+    return _watcher.get() is not None
+
+
+@contextmanager
+def watching(watcher: Callable[[Call], None]) -> Iterator[None]:
+    """Show `watcher` each call before its handler gets it."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 def current_handler() -> Handler:
@@ -182,7 +207,7 @@ def handling(handler: Handler) -> Iterator[None]:
 
 _ADMITS: dict[str, Callable[[dtypes.DType], bool]] = {
     "anything": lambda dtype: True,
-    "numbers": lambda dtype: dtype != dtypes.BOOL,
+    "numbers": lambda dtype: dtype != dtypes.BOOL and not dtypes.is_complex(dtype),
     "floats": dtypes.is_float,
     "integers": dtypes.is_integer,
     "booleans": lambda dtype: dtype == dtypes.BOOL,
@@ -199,7 +224,11 @@ def _with_dtypes(op: Op, arguments: dict[str, Any]) -> dict[str, Any]:
         if parameter.kind == "operand" and not isinstance(value, Numbers):
             return value
         dtype = shared if parameter.kind == "array" else _dtype_of(value)
-        if not _ADMITS[domain](dtype):
+        if parameter.kind == "array" and dtypes.is_complex(dtype):
+            if not op.takes_complex:
+                message = f"{op.name} is not defined for complex numbers"
+                raise EshkolError("dtype-mismatch", message, hint="take real, imag or abs first")
+        elif not _ADMITS[domain](dtype):
             raise EshkolError(
                 "dtype-mismatch",
                 f"{op.name} needs {domain} as its {parameter.keyword}, got {dtypes.name_of(dtype)}",
@@ -220,12 +249,13 @@ def _shared_dtype(call: Call) -> dtypes.DType:
     of_tensors = [_dtype_of(v) for v in operands if not isinstance(v, Numbers)]
     of_numbers = {v.natural_dtype for v in operands if isinstance(v, Numbers)}
     dtype = dtypes.common(call.op.name, of_tensors) if of_tensors else dtypes.BOOL
-    if not dtypes.is_float(dtype) and (dtypes.F64 in of_numbers or call.op.domain == "floats"):
+    needs_floats = of_numbers & {dtypes.F64, dtypes.C128} or call.op.domain == "floats"
+    if needs_floats and not dtypes.is_inexact(dtype):
         only_numbers = all(isinstance(value, Numbers) for _, value in call.tensors())
         dtype = dtypes.F64 if only_numbers else dtypes.F32
     elif dtype == dtypes.BOOL and dtypes.I64 in of_numbers:
         dtype = dtypes.I64
-    return dtypes.in_effect(dtype)
+    return dtypes.in_effect(dtypes.complex_of(dtype) if dtypes.C128 in of_numbers else dtype)
 
 
 def as_array(value: Any, dtype: dtypes.DType) -> Any:
@@ -236,7 +266,7 @@ def as_array(value: Any, dtype: dtypes.DType) -> Any:
     kinds = {type(element) for element in elements.flat}
     if sizes.Size in kinds and value.natural_dtype == dtypes.I64:
         return as_array(literal(elements, dtypes.I64), dtype)
-    if not kinds & {Scalar, sizes.Size}:
+    if not any(issubclass(kind, Scalar | sizes.Size) for kind in kinds):
         return _constant(elements, dtype)
     if elements.ndim == 0:
         return as_array(elements.item().array, dtype)
@@ -250,7 +280,7 @@ def _constant(elements: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
             return np.array(elements.tolist(), dtype)
         with np.errstate(over="ignore"):
             return elements.astype(float).astype(dtype)
-    except (OverflowError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         raise EshkolError(
             "out-of-range",
             f"{mention(elements.tolist())} does not fit in {dtypes.name_of(dtype)}",
@@ -258,7 +288,13 @@ def _constant(elements: np.ndarray, dtype: dtypes.DType) -> np.ndarray:
         ) from None
 
 
-@op("cast", rule=lambda x, dtype: TensorType(dtype, x.shape))
+def _converted(x: Abstract, dtype: dtypes.DType) -> TensorType:
+    keeps_parts = dtypes.is_complex(dtype) or not dtypes.is_complex(x.dtype)
+    rules.require(keeps_parts, "would drop the imaginary parts", "take real, imag or abs first")
+    return TensorType(dtype, x.shape)
+
+
+@op("cast", rule=_converted)
 def cast(x: Operand, dtype: dtypes.DType, /) -> Array:
     """Convert `x` to `dtype`. A float becomes an integer by rounding towards zero."""
     return x.astype(dtype)

@@ -32,7 +32,7 @@ Length = Annotated[int, "length"]
 """An integer that may depend on a free size."""
 
 REQUIRED = inspect.Parameter.empty
-NUMBERS = (int, float, Fraction, Size, Scalar)
+NUMBERS = (int, float, Fraction, complex, Size, Scalar)
 _STRING = str | MutableString
 _TENSOR_KINDS = {Array: "array", Index: "index", Mask: "mask", Operand: "operand"}
 
@@ -49,11 +49,19 @@ class Numbers:
 
     @property
     def natural_dtype(self) -> dtypes.DType:
-        kinds = {type(element) for element in self.elements.flat}
+        kinds = set(map(_kind, self.elements.flat))
+        if complex in kinds:
+            return dtypes.C128
         return dtypes.BOOL if kinds == {bool} else dtypes.I64 if kinds <= _EXACT else dtypes.F64
 
 
 _EXACT = {bool, int, Size}
+
+
+def _kind(number: Any) -> type:
+    if not isinstance(number, Scalar):
+        return type(number)
+    return {"b": bool, "i": int, "u": int, "c": complex}.get(number.array.dtype.kind, float)
 
 
 @dataclass(frozen=True)
@@ -170,7 +178,7 @@ def _choice(value: Any, options: Sequence[str]) -> str:
 
 def _real(value: Any) -> float:
     if isinstance(value, Scalar):
-        raise places.stop("a setting that must be fixed is a variable of")
+        raise places.needs_constant()
     return float(_fit(value, int | float | Fraction))
 
 
