@@ -56,7 +56,7 @@ def test_a_norm_of_float16_does_not_overflow(xla):
 def test_a_gradient_has_the_structure_of_its_point(xla):
     slopes = xla(
         """(gradient (lambda (p) (* p.k (sum (square p.layers.0))))
-                     (record :k 3 :layers [(tensor [1 2])]))"""
+                     (record :k 3.0 :layers [(tensor [1 2])]))"""
     )
     assert write(slopes) == "(record :k 5.0 :layers (#(6.0 12.0)))"
 

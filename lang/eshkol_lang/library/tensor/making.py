@@ -1,107 +1,122 @@
-"""The tensor library of `eshkol/xla`: the ops, and the procedures that make and inspect tensors."""
+"""The procedures that make tensors. Each dialect has its own set, with its own default dtype."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from eshkol_lang import ops
-from eshkol_lang.data import List, Tensor, make_list
+from eshkol_lang.data import Scalar, Tensor, Vector
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.procedures import Library, as_number
-from eshkol_lang.library import random
-from eshkol_lang.library.arithmetic import GENERIC_OPS
-from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, parameters
-from eshkol_lang.tensors.abstract import type_of
-from eshkol_lang.tensors.op import Op, as_array
-
-library = Library(dtypes.BY_NAME)
-
-OPS = [op for op in vars(ops).values() if isinstance(op, Op) and op not in GENERIC_OPS]
+from eshkol_lang.evaluator.procedures import Library
+from eshkol_lang.library import elements, random
+from eshkol_lang.library.tensor.operands import COLLECTIONS, converted, real, sizes_of, whole
+from eshkol_lang.tensors import dtypes, sizes
+from eshkol_lang.tensors.sizes import Size
 
 
-def _read(name: str, wanted: str, convert: Callable[[Any], Any], value: Any) -> Any:
-    try:
-        return convert(value)
-    except parameters.Unfit:
-        raise EshkolError("wrong-type", f"{name} needs {wanted}, got {mention(value)}") from None
+def constructors(default: dtypes.DType, *, has_rank_zero: bool) -> Library:
+    """Return the constructors. If not `has_rank_zero`, `(tensor 1.5)` is a vector of one."""
+    library = Library()
+
+    @library.define("tensor")
+    def tensor(*data: Any, dtype: Any = default) -> Tensor:
+        """A tensor of a nested list, or of numbers, of which the first few may be its shape."""
+        if len(data) == 1 and (has_rank_zero or isinstance(data[0], COLLECTIONS)):
+            return Tensor(converted("tensor", data[0], dtype))
+        rank = _leading_sizes(data)
+        numbers = converted("tensor", Vector(data[rank:]), dtype)
+        return Tensor(ops.reshape(numbers, data[:rank]) if rank > 1 else numbers)
+
+    @library.define("full", "make-tensor")
+    def full(shape: Any, value: Any = 0, *, dtype: Any = None) -> Tensor:
+        """A tensor of `shape` in which every element is `value`."""
+        if dtype is None:
+            dtype = value.array.dtype if isinstance(value, Tensor) else default
+        return Tensor(ops.full(sizes_of("a shape", [shape]), converted("a tensor", value, dtype)))
+
+    @library.define("zeros")
+    def zeros(*shape: Any, dtype: Any = default) -> Tensor:
+        """A tensor of zeros. Its sizes come one by one, or in a list."""
+        return Tensor(ops.full(sizes_of("zeros", shape), converted("zeros", 0, dtype)))
+
+    @library.define("ones")
+    def ones(*shape: Any, dtype: Any = default) -> Tensor:
+        """A tensor of ones. Its sizes come one by one, or in a list."""
+        return Tensor(ops.full(sizes_of("ones", shape), converted("ones", 1, dtype)))
+
+    @library.define("eye")
+    def eye(rows: Any, columns: Any = None, *, dtype: Any = default) -> Tensor:
+        """A matrix with ones on its diagonal and zeros elsewhere."""
+        shape = sizes_of("eye", [rows, rows if columns is None else columns])
+        return Tensor(ops.cast(identity(shape), dtype))
+
+    @library.define("arange")
+    def arange(first: Any, stop: Any = None, step: Any = 1, *, dtype: Any = default) -> Tensor:
+        """The numbers from `first` to just before `stop`, or from 0 to just before `first`."""
+        bounds = (0, first, step) if stop is None else (first, stop, step)
+        if all(type(bound) in (int, Size) for bound in bounds):
+            return Tensor(ops.arange(*bounds, dtype=dtype))
+        start, stop, step = (_wide("arange", bound) for bound in bounds)
+        return Tensor(ops.cast(_progression(start, step, _count(start, stop, step)), dtype))
+
+    @library.define("linspace")
+    def linspace(first: Any, last: Any, count: Any, *, dtype: Any = default) -> Tensor:
+        """`count` evenly spaced numbers from `first` to `last`."""
+        first, last = (_wide("linspace", end) for end in (first, last))
+        count = whole("linspace", count)
+        gaps = sizes.maximum(count - 1, 1)
+        numbers = _progression(first, ops.divide(ops.subtract(last, first), gaps), count)
+        is_last = ops.equal(ops.arange(0, count, dtype=dtypes.I64), gaps)
+        return Tensor(ops.cast(ops.where(is_last, last, numbers), dtype))
+
+    @library.define("rand")
+    def rand(*shape: Any, dtype: Any = default, key: Tensor | None = None) -> Tensor:
+        """Draws from 0 up to just before 1."""
+        return random.uniform(sizes_of("rand", shape), dtype=dtype, key=key)
+
+    @library.define("randn")
+    def randn(*shape: Any, dtype: Any = default, key: Tensor | None = None) -> Tensor:
+        """Draws from the standard normal distribution."""
+        return random.normal(sizes_of("randn", shape), dtype=dtype, key=key)
+
+    return library
 
 
-def _typed(name: str, data: Any, dtype: Any) -> Any:
-    return as_array(
-        _read(name, "numbers, or lists of them", parameters.operand, data),
-        _read(name, "a dtype such as f32", parameters.read_dtype, dtype),
-    )
+def identity(shape: Sequence[sizes.Dim]) -> Any:
+    """Return the boolean matrix that holds on its diagonal."""
+    rows, columns = (_positions(size, dtypes.I64) for size in shape)
+    return ops.equal(ops.unsqueeze(rows, 1), columns)
 
 
-def _shape(sizes: Sequence[Any]) -> Any:
-    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], List) else sizes
+def _positions(count: sizes.Dim, dtype: dtypes.DType) -> Any:
+    if isinstance(count, int) and count < 0:
+        raise EshkolError("out-of-range", f"a tensor cannot have a size of {count}")
+    return ops.arange(0, count, dtype=dtype)
 
 
-@library.define("tensor")
-def _tensor(data: Any, *, dtype: Any = dtypes.F32) -> Tensor:
-    """A tensor of a number, or of nested lists of numbers."""
-    return Tensor(_typed("tensor", data, dtype))
+def _leading_sizes(data: Sequence[Any]) -> int:
+    """Return how many integers at the front multiply to the count of what follows them."""
+    product = 1
+    for rank, size in enumerate(data, 1):
+        if type(size) is not int or size < 1:
+            break
+        if (product := product * size) == len(data) - rank:
+            return rank
+    return 0
 
 
-@library.define("full")
-def _full(shape: Any, value: Any, *, dtype: Any = None) -> Tensor:
-    """A tensor of `shape` in which every element is `value`."""
-    dtype = dtype or (value.array.dtype if isinstance(value, Tensor) else dtypes.F32)
-    return Tensor(ops.full(shape, _typed("full", value, dtype)))
+def _wide(name: str, number: Any) -> Any:
+    return converted(name, real(name, number), dtypes.F64)
 
 
-@library.define("zeros")
-def _zeros(*shape: Any, dtype: Any = dtypes.F32) -> Tensor:
-    return _full(_shape(shape), 0, dtype=dtype)
+def _count(*bounds: Any) -> int:
+    start, stop, step = (elements.plain(Scalar(bound)) for bound in bounds)
+    if step == 0 or not math.isfinite(count := (stop - start) / step):
+        raise EshkolError("out-of-range", f"arange cannot go from {start} to {stop} by {step}")
+    return max(0, math.ceil(count))
 
 
-@library.define("ones")
-def _ones(*shape: Any, dtype: Any = dtypes.F32) -> Tensor:
-    return _full(_shape(shape), 1, dtype=dtype)
-
-
-@library.define("arange")
-def _arange(first: Any, stop: Any = None, step: Any = 1, *, dtype: Any = dtypes.F32) -> Tensor:
-    """The integers from `first` up to just before `stop`, or from 0 up to just before `first`."""
-    bounds = (0, first) if stop is None else (first, stop)
-    return Tensor(ops.arange(*bounds, step, dtype=dtype))
-
-
-@library.define("randn")
-def _randn(*shape: Any, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
-    """Draws from the standard normal distribution."""
-    return random.normal(_shape(shape), dtype=dtype, key=key)
-
-
-@library.define("tensor?")
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor)
-
-
-@library.define("shape")
-def _shape_of(x: Tensor, axis: int | None = None) -> Any:
-    """The list of the sizes of `x`, or its size on one axis."""
-    shape = x.array.shape
-    if axis is None:
-        return make_list(shape)
-    if not -len(shape) <= axis < len(shape):
-        raise EshkolError("shape-mismatch", f"a tensor {type_of(x.array)} has no axis {axis}")
-    return shape[axis]
-
-
-@library.define("rank")
-def _rank(x: Tensor) -> int:
-    return x.array.ndim
-
-
-@library.define("dtype")
-def _dtype(x: Tensor) -> dtypes.DType:
-    return x.array.dtype
-
-
-@library.define("item")
-def _item(x: Tensor) -> Any:
-    """The one element of `x`, as a Scheme number."""
-    return as_number(ops.reshape(x, []))
+def _progression(first: Any, step: Any, count: sizes.Dim) -> Any:
+    return ops.add(first, ops.multiply(_positions(count, dtypes.F64), step))
