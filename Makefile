@@ -5,7 +5,7 @@ BIN := .venv/bin
 LOCK := $(BIN)/python -m uv pip compile pyproject.toml --universal --python-version 3.11 \
 	--no-header --no-annotate --quiet
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint lock reference
 
 demo: .venv/installed
 	$(BIN)/eshkol-port demo
@@ -18,6 +18,10 @@ lint: .venv/tools-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/installed
+	rm -rf docs/reference
+	$(BIN)/python -m eshkol_port.manual.reference docs/reference
 
 lock: .venv/tools-installed
 	$(LOCK) --group ci -o requirements/ci.txt

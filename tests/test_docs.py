@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from eshkol_lang.errors import Source
-from eshkol_lang.interpreter import Interpreter
+from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_lang.syntax.reader import read
 from eshkol_lang.syntax.writer import write
 from eshkol_onnx_ops.table import READERS
@@ -21,7 +21,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def run_scheme(text):
     """A comment `; => value` after a form says what `write` prints for it."""
-    interpreter = Interpreter(registry.installed())
+    interpreter = Interpreter(registry.installed(), allow=PERMISSIONS)
     module = interpreter.new_module(source := Source("example", text))
     for form in read(source):
         value = interpreter.run(Source("example", form.span.text), module)

@@ -11,7 +11,7 @@ import typer
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli import convert, describe, run, train, verify
+from eshkol_port.cli import convert, describe, repl, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify.verify,
     "train": train.train,
     "export": convert.export,
+    "repl": repl.repl,
     "inspect": describe.inspect,
     "plugins": describe.plugins,
 }
@@ -70,7 +71,9 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", help="Show the version.", callback=_show_version, is_eager=True, metavar=""
+        ),
     ] = False,
 ) -> None:
     """Port a model to Eshkol source, verify it, train it on XLA, and export it."""

@@ -176,10 +176,11 @@ class Scalar:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Record:
-    """Named fields, read as `record.field`. `name` is its type's, or its place among weights."""
+    """Fields, read as `record.field`. `name` is its type's if it `is_typed`, or else its path."""
 
     fields: Mapping[str, Any]
     name: str | None = None
+    is_typed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

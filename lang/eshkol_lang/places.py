@@ -140,7 +140,7 @@ def before_effect(action: str) -> None:
 
 def needs_constant() -> TraceStopped:
     error = stop("a size or a setting, which must be fixed, is a variable of")
-    return NeedsConstant(error.code, error.message, hint="pass it as a constant, or stop-gradient it")
+    return NeedsConstant(error.code, error.message, hint="pass it as a constant")
 
 
 def stop(reason: str, hint: str | None = None) -> TraceStopped:

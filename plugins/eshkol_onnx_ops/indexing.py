@@ -32,7 +32,7 @@ writes(ops.take_along)(
 )
 writes(ops.gather_nd)(
     lambda out, x, indices, batch_axes: out.node(
-        "GatherND", x, _long(indices), batch_dims=batch_axes
+        "GatherND", x, _long(indices), batch_dims=batch_axes or 0
     )
 )
 writes(ops.scatter_nd)(

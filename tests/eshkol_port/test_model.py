@@ -207,3 +207,22 @@ def test_force_replaces_a_model_keeps_other_files_and_spares_other_folders(linea
     assert (linear / "notes.txt").read_text() == "mine"
     with pytest.raises(EshkolError, match="not a model folder"):
         load(linear).save(tmp_path, force=True)
+
+
+LOOPING = """
+(define (forward p [x : (Tensor f32 [n])])
+  (let loop ([y (* x p.w)])
+    (if (> (sum y) 1) (loop (/ y 2)) (guard (e [#t (- y)]) (when (< (sum y) 0) (raise 'low)) y))))
+"""
+
+
+def test_a_loop_that_an_input_ends_runs_differentiates_and_trains(tmp_path):
+    model = load(handwritten(tmp_path, LOOPING, w=np.float32([3.0])))
+    inputs = {"x": np.float32([2.0])}
+    assert model(inputs)["output"] == 0.75
+    assert model({"x": np.float32([-2.0])})["output"] == 6
+    assert "while" in str(jax.make_jaxpr(model.apply)(model.params, inputs))
+    assert jax.grad(lambda p: model.apply(p, inputs)["output"].sum())(model.params)["w"] == 0.25
+    data = inputs | {"target": np.float32([0.5])}
+    trained = train(model, data, loss="mse", optimizer="sgd", learning_rate=1, steps=1)
+    assert trained.model.params["w"] == 3 - 2 * 0.25 * 0.25

@@ -101,7 +101,7 @@ def _numeric_shape(form: Form) -> tuple[int, ...] | None:
     if isinstance(form, Atom):
         fits = type(form.value) is float or (type(form.value) is int and abs(form.value) <= 2**53)
         return () if fits else None
-    if not isinstance(form, Group) or form.opener != "#(" or not form.items:
+    if not isinstance(form, Group) or form.opener not in ("#(", "(") or form.tail or not form.items:
         return None
     row, *others = {_numeric_shape(item) for item in form.items}
     return None if others or row is None else (len(form.items), *row)
@@ -144,6 +144,7 @@ def _check_permission(name: Name, needs: str, module: Module) -> None:
 
 
 def _begin(form: Group, scope: Scope) -> Node:
+    """`(begin form …)` runs the forms in order, and gives the last one's value."""
     return sequence([expand(item, scope) for item in form.items[1:]])
 
 

@@ -20,7 +20,7 @@ from jax.errors import UnexpectedTracerError
 
 from eshkol_lang.data import Values
 from eshkol_lang.errors import EshkolError, Span, site
-from eshkol_lang.places import TraceStopped
+from eshkol_lang.places import TraceStopped, is_tracing
 from eshkol_lang.syntax.writer import mention
 
 # Frames are plain tuples because one is made for every call that is not in tail position.
@@ -102,7 +102,9 @@ def run(start: Callable[[Frame], Step]) -> Any:
                 return argument
             except TraceStopped as stop:
                 stop.span = stop.span or site.span
-                raise
+                if is_tracing():  # No handler inside a trace may see it.
+                    raise
+                function, argument = _signal, stop
             except EshkolError as error:
                 function, argument = _signal, error
             except RecursionError:

@@ -155,7 +155,7 @@ class Primitive(Procedure):
 
     def __init__(self, name: str, function: Callable[..., Any], skip: int = 0) -> None:
         self.name = name
-        self.doc = inspect.getdoc(function) or ""
+        self.doc, self.home = inspect.getdoc(function) or "", function.__module__
         self.parameters = list(inspect.signature(function).parameters.values())[skip:]
         positional = [p for p in self.parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         has_rest = any(p.kind is p.VAR_POSITIONAL for p in self.parameters)

@@ -37,15 +37,18 @@ from eshkol_lang.syntax.writer import mention
 
 
 def _quote(form: Group, scope: Scope) -> Node:
+    """`(quote datum)`, or `'datum`, is the datum itself."""
     return nodes.Constant(to_datum(parts(form, "(quote datum)", 1)[0]))
 
 
 def _if(form: Group, scope: Scope) -> Node:
+    """`(if test then else)`. Only `#f`, and a boolean tensor that holds it, choose `else`."""
     test, then, *otherwise = (expand(p, scope) for p in parts(form, "(if test then else)", 2, 3))
     return nodes.If(test, then, otherwise[0] if otherwise else nodes.Constant(None), form.span)
 
 
 def _lambda(form: Group, scope: Scope) -> Node:
+    """`(lambda (a [b default] [x : Type] :option c . rest) body …)` is a procedure."""
     signature, *body = parts(form, "(lambda (parameter …) body …)", 2, math.inf)
     return expand_function("lambda", signature, body, scope, form)
 
@@ -58,6 +61,7 @@ def _named(name: Name, value: Form, scope: Scope) -> Node:
 
 
 def _define(form: Group, scope: Scope) -> Callable[[], Node]:
+    """`(define name value)`, or `(define (name parameter …) body …)`, binds a name."""
     usage = "(define name value) or (define (name parameter …) body …)"
     target, *rest = parts(form, usage, 2, math.inf)
     if isinstance(target, Group) and target.items and isinstance(name := target.items[0], Name):
@@ -74,6 +78,7 @@ def _define(form: Group, scope: Scope) -> Callable[[], Node]:
 
 
 def _set(form: Group, scope: Scope) -> Node:
+    """`(set! name value)` changes a variable."""
     name, value = parts(form, "(set! name value)", 2)
     if not isinstance(name, Name):
         raise malformed(form, "(set! name value)")
@@ -99,6 +104,10 @@ def _bindings(form: Form) -> list[tuple[Name, Form]]:
 
 
 def _let(form: Group, outer: Scope) -> Node:
+    """`(let ([name value] …) body …)` binds in parallel.
+
+    `(let loop ([name value] …) body …)` is a loop, which `:max-steps n` before its body bounds.
+    """
     first, *body = parts(form, "(let ([name value] …) body …)", 2, math.inf)
     if isinstance(first, Name):
         return named_let(first, _bindings(body[0]), body[1:], outer, form)
@@ -109,6 +118,7 @@ def _let(form: Group, outer: Scope) -> Node:
 
 
 def _let_star(form: Group, outer: Scope) -> Node:
+    """`(let* ([name value] …) body …)` binds in order."""
     first, *body = parts(form, "(let* ([name value] …) body …)", 2, math.inf)
     scope, bound = Scope(outer), []
     for name, value in _bindings(first):
@@ -118,6 +128,7 @@ def _let_star(form: Group, outer: Scope) -> Node:
 
 
 def _letrec(form: Group, outer: Scope) -> Node:
+    """`(letrec ([name value] …) body …)` binds names that the values can see."""
     first, *body = parts(form, "(letrec ([name value] …) body …)", 2, math.inf)
     bindings, scope = _bindings(first), Scope(outer)
     check_distinct([name for name, _ in bindings])
@@ -131,6 +142,7 @@ def _letrec(form: Group, outer: Scope) -> Node:
 
 
 def _quasiquote(form: Group, scope: Scope) -> Node:
+    """`(quasiquote datum)` is the datum, with the values of its `,x` and `,@items` put in."""
     return _template(*parts(form, "`datum", 1), scope=scope, depth=1)
 
 

@@ -49,6 +49,8 @@ def _define_type(form: Group, scope: Scope) -> Callable[[], Node]:
 
 
 def _record(name: Name, fields: Sequence[Binder], scope: Scope, form: Form) -> Definitions:
+    scope.module.interpreter.record_types[name.text] = name.text
+
     def constructor() -> Node:
         return _constructor(name.text, fields, scope, form)
 
@@ -69,7 +71,7 @@ def _union(name: Name, variants: Sequence[Form], scope: Scope) -> Definitions:
                 definitions |= _record(head, fields, scope, variant)
                 members.append(head.text)
             case Name() if scope.lookup(variant.identifier) is None:
-                definitions[variant.text] = _constant(Record({}, variant.text))
+                definitions[variant.text] = _constant(Record({}, variant.text, is_typed=True))
                 members.append(variant.text)
     return definitions | {f"{name.text}?": _predicate(name.text, members)} if members else {}
 
@@ -104,7 +106,8 @@ def _constructor(name: str, fields: Sequence[Binder], scope: Scope, form: Form) 
         )
 
     def make(*values: Any) -> Record:
-        return Record({f.name.text: value for f, value in zip(fields, values, strict=True)}, name)
+        pairs = zip(fields, values, strict=True)
+        return Record({field.name.text: value for field, value in pairs}, name, is_typed=True)
 
     body = Group((Atom(Primitive(name, make)), *(field.name for field in fields)))
     return expand_function(name, Group(tuple(map(parameter, fields))), [body], scope, form)

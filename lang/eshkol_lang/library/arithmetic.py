@@ -115,7 +115,7 @@ def _binary(op: Op, compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
         except ZeroDivisionError:
             raise EshkolError("division-by-zero", f"{op.name} got a divisor of 0") from None
         except OverflowError:
-            result = compute(reals.to_float(a), reals.to_float(b))
+            result = function(*(x if type(x) is complex else reals.to_float(x) for x in (a, b)))
         except TypeError:
             raise _not_real(op) from None
         return simplest(result) if type(result) is Fraction else result

@@ -22,7 +22,7 @@ from eshkol_lang.tensors.abstract import concrete, is_constant
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.tensors.sizes import Dim, Shape, Size
-from eshkol_lang.transforms.tape import Taped, TapedVector
+from eshkol_lang.transforms.tape import Taped, TapedTensor
 
 
 def elements_of(value: Tensor | Scalar | Size) -> np.ndarray:
@@ -50,7 +50,11 @@ def is_known(number: Scalar) -> bool:
 
 
 def shape_of(tensor: Tensor) -> Shape:
-    return (len(tensor.numbers),) if isinstance(tensor, TapedVector) else tuple(tensor.array.shape)
+    return tensor.shape if isinstance(tensor, TapedTensor) else tuple(tensor.array.shape)
+
+
+def dtype_of(tensor: Tensor) -> dtypes.DType:
+    return tensor.dtype if isinstance(tensor, TapedTensor) else tensor.array.dtype
 
 
 def _is_plain(tensor: Tensor) -> bool:
@@ -72,18 +76,20 @@ def _position(name: str, index: Any, size: Dim) -> Any:
     if type(index) not in (int, Size):
         raise EshkolError("wrong-type", f"{name} needs a whole index, got {mention(index)}")
     if type(index) is int and (index < 0 or (type(size) is int and index >= size)):
-        raise EshkolError("out-of-range", f"{name} got index {index} for a size of {size}")
+        raise EshkolError("out-of-range", f"{name} got index {mention(index)} for a size of {size}")
     return index
 
 
 def flat_ref(name: str, tensor: Tensor, index: Any) -> Any:
     """Return the element at `index`, counting row by row."""
     at = _position(name, index, sizes.product(shape_of(tensor)))
-    if type(at) is int and isinstance(tensor, TapedVector):
+    if type(at) is int and isinstance(tensor, TapedTensor):
         return tensor.numbers[at]
     if type(at) is int and _is_plain(tensor):
         return np.asarray(tensor.array).flat[at].item()
     flat = tensor if tensor.array.ndim == 1 else ops.reshape(tensor, [-1])
+    if type(at) is int and type(sizes.product(tensor.array.shape)) is int:
+        return as_number(ops.reshape(ops.slice_(flat, [at, at + 1]), []))  # It needs no check.
     return as_number(ops.gather(flat, at))
 
 
@@ -99,7 +105,10 @@ def ref(name: str, tensor: Tensor, indices: Sequence[Any]) -> Any:
     """Return the element at `indices`, or with fewer than its rank, a copy of that part."""
     if len(indices) == len(shape_of(tensor)) == 1:
         return flat_ref(name, tensor, indices[0])
-    positions, part = _positions(name, tensor, indices), tensor.array
+    positions, shape = _positions(name, tensor, indices), shape_of(tensor)
+    if isinstance(tensor, TapedTensor) and len(positions) == len(shape):
+        return tensor.numbers[np.ravel_multi_index(positions, tensor.shape) if shape else 0]
+    part = tensor.array
     if _is_plain(tensor) and all(type(at) is int for at in positions):
         return as_number(np.asarray(np.asarray(part)[tuple(positions)]))
     for at in positions:
@@ -146,7 +155,7 @@ def assign(name: str, tensor: Tensor, array: Any) -> None:
 
 def numbers_in(tensor: Tensor) -> list[Any]:
     """Return every element, row by row."""
-    if isinstance(tensor, TapedVector):
+    if isinstance(tensor, TapedTensor):
         return list(tensor.numbers)
     if is_constant(tensor.array):
         return np.asarray(tensor.array).ravel().tolist()

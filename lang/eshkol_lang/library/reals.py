@@ -30,7 +30,7 @@ def ieee(function: Callable[..., Any], *numbers: Any) -> Any:
 
 def divide(a: Any, b: Any) -> Any:
     if type(a) in EXACT and type(b) in EXACT:
-        return Fraction(a, b)
+        return Fraction(a, b) if b else a // b
     return a / b if b else ieee(np.divide, a, b)
 
 

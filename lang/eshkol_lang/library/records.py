@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from eshkol_lang.data import Keyword, Record, Symbol, make_list
@@ -30,20 +31,23 @@ def _record(*fields: Any) -> Record:
 
 @library.define("record?")
 def _is_record(value: Any) -> bool:
+    """Whether `value` is a record."""
     return isinstance(value, Record)
 
 
 @library.define("record-with")
 def _record_with(record: Record, *fields: Any) -> Record:
     """A copy of `record` with the given `:field value` pairs replaced or added."""
-    return Record({**record.fields, **_fields("record-with", fields)}, record.name)
+    return replace(record, fields={**record.fields, **_fields("record-with", fields)})
 
 
 @library.define("record-ref")
 def _record_ref(record: Record, field: Symbol | Keyword) -> Any:
+    """The value of a `field` that is named at run time."""
     return read_fields(record, ("the record", field.name))
 
 
 @library.define("record-fields")
 def _record_fields(record: Record) -> Any:
+    """The list of the fields of `record`, as keywords."""
     return make_list([Keyword(name) for name in record.fields])

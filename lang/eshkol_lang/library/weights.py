@@ -49,6 +49,7 @@ def _word(form: Form) -> str | None:
 
 
 def _declare(form: Group, scope: Scope) -> Callable[[], Node]:
+    """`(weight path [size …] :init value :role role)` adds a weight, or gives it a role."""
     first, *rest = parts(form, _USAGE, 2, math.inf)
     shape = rest.pop(0) if len(rest) % 2 else Atom(None)
     options = {_word(key): value for key, value in zip(rest[::2], rest[1::2], strict=True)}

@@ -92,7 +92,8 @@ def take_along(x: Array, indices: Index, /, *, axis: int = -1) -> Array:
     return jnp.take_along_axis(x[tuple(window)], _within(indices, x.shape[axis]), axis, "clip")
 
 
-def _addressed(x: Abstract, indices: Abstract, batch_axes: int = 0) -> TensorType:
+def _addressed(x: Abstract, indices: Abstract, batch_axes: int | None = None) -> TensorType:
+    batch_axes = batch_axes or 0
     depth = indices.shape[-1] if indices.ndim > batch_axes >= 0 else None
     if not isinstance(depth, int) or not 0 < depth <= x.ndim - batch_axes:
         raise rules.Mismatch("needs each coordinate, of fixed length, on the indices' last axis")
@@ -108,9 +109,9 @@ def _coordinates(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, 
 
 
 @op("gather-nd", rule=_addressed, domain="anything")
-def gather_nd(x: Array, indices: Index, /, *, batch_axes: int = 0) -> Array:
+def gather_nd(x: Array, indices: Index, /, *, batch_axes: int | None = None) -> Array:
     """The slices of `x` at the coordinates that lie along the last axis of `indices`."""
-    return x[_coordinates(x, indices, batch_axes)]
+    return x[_coordinates(x, indices, batch_axes or 0)]
 
 
 def _marked(indices: Abstract, classes: Dim, dtype: dtypes.DType) -> TensorType:

@@ -141,9 +141,9 @@ class _Writer:
                 rest = rest.cdr
             yield from (_CLOSE,) if rest is NIL else (_DOT, rest, _CLOSE)
         elif isinstance(value, Record):
-            yield _Mark("(record")
+            yield _Mark(f"({value.name if value.is_typed else 'record'}")
             for name, item in value.fields.items():
-                yield from (_Mark(f" :{name} "), item)
+                yield from (_Mark(" " if value.is_typed and name.isdigit() else f" :{name} "), item)
             yield _CLOSE
         else:
             yield _Mark("#(" * isinstance(value, Vector))
@@ -185,7 +185,7 @@ class _Writer:
     def _elements(self, array: Any) -> str:
         if array.ndim:
             return f"({' '.join(map(self._elements, array))})"
-        return self._atom(dtypes.shortest(array))
+        return self._atom(dtypes.shortest(array) if self.readable else array.item())
 
 
 def _is_word(text: str) -> bool:

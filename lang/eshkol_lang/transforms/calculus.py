@@ -19,6 +19,7 @@ from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.differentiation import derivative, hessian, jacobian, jvp, operator
 from eshkol_lang.transforms.points import is_numeric, packed
 from eshkol_lang.transforms.scalars import SeriesTape, attempt
+from eshkol_lang.transforms.tape import TapedTensor
 
 library = Library()
 
@@ -34,7 +35,9 @@ def _trace(name: str, derivatives: Any) -> Any:
         raise EshkolError(
             "shape-mismatch", message, label=f"the derivatives are {mention(derivatives)}"
         )
-    side = sizes.product(shape[:half])
+    side: Any = sizes.product(shape[:half])
+    if isinstance(derivatives, TapedTensor):
+        return arithmetic.add(*derivatives.numbers[:: side + 1])
     return as_number(ops.einsum("ii->", [ops.reshape(derivatives, [side, side])]))
 
 
@@ -66,7 +69,7 @@ def _curl(f: Procedure, point: Any) -> Tensor:
             return 0.0
         return arithmetic.subtract(*(elements.ref("curl", matrix, at) for at in ((j, i), (i, j))))
 
-    return packed([turning(1, 2), turning(2, 0), turning(0, 1)], matrix.array.dtype)
+    return packed([turning(1, 2), turning(2, 0), turning(0, 1)], elements.dtype_of(matrix))
 
 
 @library.define("directional-derivative")

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from eshkol_lang import ops, places
-from eshkol_lang.data import Tensor, Values, Vector, make_list
+from eshkol_lang.data import Tensor, Values, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
@@ -36,7 +36,8 @@ from eshkol_lang.transforms.points import (
     packed,
 )
 from eshkol_lang.transforms.scalars import ReverseTape, attempt
-from eshkol_lang.transforms.tape import TapedVector
+from eshkol_lang.transforms.staging import compiled_when_repeated
+from eshkol_lang.transforms.tape import TapedTensor
 
 library = Library()
 shaped_library = Library()
@@ -54,9 +55,19 @@ class _Table:
     rows: list[list[Any]]
 
 
+def _like_tensor(model: Tensor, numbers: Sequence[Any]) -> Tensor:
+    return packed(numbers, elements.dtype_of(model), elements.shape_of(model))
+
+
+def _with_numbers(model: Any, numbers: Sequence[Any]) -> Any:
+    if isinstance(model, Tensor):
+        return _like_tensor(model, numbers)
+    return trees.refill(model, is_number, numbers)
+
+
 def _on_tape(function: Function, point: Point) -> _Table | None:
     tensors = [variable for variable in point.variables if type(variable) is Tensor]
-    if not all(t.array.ndim == 1 and is_constant(t.array) for t in tensors):
+    if not all(is_constant(tensor.array) for tensor in tensors):
         return None
     if sum(tensor.array.size for tensor in tensors) > _MAX_TAPED_ELEMENTS:
         return None
@@ -66,18 +77,21 @@ def _on_tape(function: Function, point: Point) -> _Table | None:
     def tabulate() -> _Table:
         tape = ReverseTape()
         variables = [
-            TapedVector([tape.variable(x) for x in elements.numbers_in(each)])
+            _like_tensor(each, [tape.variable(x) for x in elements.numbers_in(each)])
             if isinstance(each, Tensor)
             else tape.variable(seed(each))
             for each in point.variables
         ]
         count = len(tape.steps)
         result = function(point.moved_to(variables))
-        outputs = [result] if is_number(result) else numbers_of(result)
+        if isinstance(result, TapedTensor):
+            outputs: Any = result.numbers
+        else:
+            outputs = [result] if is_number(result) else numbers_of(result)
         if outputs is None or any(type(elements.plain(y)) is complex for y in outputs):
             raise places.stop("the result is not real numbers in")
         rows = [[*map(seed, tape.slopes(output, count))] for output in outputs]
-        return _Table(trees.tree_map(tape.value_of, result), rows)
+        return _Table(_with_numbers(result, [*map(tape.value_of, outputs)]), rows)
 
     return attempt(tabulate)
 
@@ -89,8 +103,7 @@ def _regrouped(point: Point, row: Sequence[Any]) -> Any:
     def next_like(variable: Any) -> Any:
         if not isinstance(variable, Tensor):
             return next(supply)
-        numbers = [next(supply) for _ in elements.numbers_in(variable)]
-        return packed(numbers, *([variable.array.dtype] if type(variable) is Tensor else []))
+        return _like_tensor(variable, [next(supply) for _ in elements.numbers_in(variable)])
 
     return point.slopes(map(next_like, point.variables))
 
@@ -138,24 +151,28 @@ def _pull_ones(f: Any, inputs: list[Any]) -> Any:
     return (outputs, *pull([jnp.ones_like(outputs[0])])), aux
 
 
-def value_and_slopes(name: str, procedure: Procedure, at: Any) -> tuple[Any, Any]:
+def value_and_slopes(name: str, procedure: Procedure, at: Any) -> Values:
     point = Point(name, at)
+    if table := _on_tape(lambda x: _one_float(name, call_at(procedure, x)), point):
+        return Values((table.result, _regrouped(point, table.rows[0])))
+    return machine.call(compiled_when_repeated(Transformed(_by_jax, procedure, name)), at)
 
-    def function(x: Any) -> Any:
-        return _one_float(name, call_at(procedure, x))
 
-    if table := _on_tape(function, point):
-        return table.result, _regrouped(point, table.rows[0])
-    lifted = _Lifted(function, point)
+def _by_jax(k: Frame, procedure: Procedure, arguments: Sequence[Any], name: str) -> Step:
+    point = Point(name, *arguments)
+    lifted = _Lifted(lambda x: _one_float(name, call_at(procedure, x)), point)
     outputs, slopes = differentiate(_pull_ones, "reverse", lifted, point.arrays())
-    return lifted.value(outputs), point.slopes_from(slopes)
+    return machine.give(Values((lifted.value(outputs), point.slopes_from(slopes))), k)
 
 
 def _flat(slopes: Any) -> Any:
     if numbers := numbers_of(slopes):
         return packed(numbers)
-    is_matrix = type(slopes) is Tensor and slopes.array.ndim > 1
-    return Tensor(ops.reshape(slopes, [-1])) if is_matrix else slopes
+    if not isinstance(slopes, Tensor) or len(elements.shape_of(slopes)) < 2:
+        return slopes
+    if isinstance(slopes, TapedTensor):
+        return packed(slopes.numbers, slopes.dtype)
+    return Tensor(ops.reshape(slopes, [-1]))
 
 
 def operator(into: Library, *names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -181,19 +198,19 @@ def operator(into: Library, *names: str) -> Callable[[Callable[..., Any]], Calla
 @operator(library, "gradient")
 def _flat_gradient(f: Procedure, point: Any) -> Any:
     """The gradient of `f` at `point`: a flat tensor for a tensor, a vector or a list of numbers."""
-    return _flat(value_and_slopes("gradient", f, point)[1])
+    return _flat(value_and_slopes("gradient", f, point).items[1])
 
 
 @operator(shaped_library, "gradient")
 def gradient(f: Procedure, point: Any) -> Any:
     """The gradient of `f` at `point`, in the point's own structure."""
-    return value_and_slopes("gradient", f, point)[1]
+    return value_and_slopes("gradient", f, point).items[1]
 
 
 @operator(library, "value-and-gradient")
 def _value_and_gradient(f: Procedure, point: Any) -> Values:
     """Two values: `(f point)`, and its gradient in the point's own structure."""
-    return Values(value_and_slopes("value-and-gradient", f, point))
+    return value_and_slopes("value-and-gradient", f, point)
 
 
 def _push(f: Any, inputs: list[Any], tangents: list[Any]) -> Any:
@@ -223,7 +240,7 @@ def derivative(f: Procedure, x: Any) -> Any:
         raise EshkolError("wrong-type", message, hint="for several, use gradient or jacobian")
     point = Point("derivative", x)
     if table := _on_tape(lambda x: machine.call(f, x), point):
-        return trees.refill(table.result, is_number, (slope for (slope,) in table.rows))
+        return _with_numbers(table.result, [slope for (slope,) in table.rows])
     return _pushed(lambda x: machine.call(f, x), point, 1).items[1]
 
 
@@ -294,17 +311,22 @@ def _as_tensors(tree: Any) -> Any:
     )
 
 
+def _shape(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Tensor):
+        return elements.shape_of(value)
+    return (len(numbers),) if (numbers := numbers_of(value)) else ()
+
+
 def jacobian_of(name: str, function: Function, at: Any) -> Any:
     """A list or vector of numbers counts as one tensor, in the point and in the result."""
     point = Point(name, at)
     is_flat = is_numeric(at) or numbers_of(at)
     if is_flat and (table := _on_tape(function, point)):
-        if is_number(table.result):
-            return table.rows[0][0] if is_number(at) else packed(table.rows[0])
-        if is_number(at):
-            return packed([slope for (slope,) in table.rows])
-        dtype = at.array.dtype if type(at) is Tensor else dtypes.F64
-        return Tensor(array_of(make_list(map(make_list, table.rows)), dtypes.in_effect(dtype)))
+        if is_number(table.result) and is_number(at):
+            return table.rows[0][0]
+        shape = (*_shape(table.result), *_shape(at))
+        dtype = elements.dtype_of(at) if isinstance(at, Tensor) else dtypes.F64
+        return packed([slope for row in table.rows for slope in row], dtype, shape)
 
     def on_tensors(x: Tensor) -> Any:
         given = trees.rebuilt(at, elements.numbers_in(x)) if numbers_of(at) else x
@@ -334,8 +356,4 @@ def jacobian(f: Procedure, point: Any) -> Any:
 def hessian(f: Procedure, point: Any) -> Any:
     """The second derivatives of `f` at `point`, with the point's axes twice."""
 
-    def slopes(x: Any) -> Any:
-        found = value_and_slopes("hessian", f, x)[1]
-        return Vector(found.numbers) if type(found) is TapedVector else found
-
-    return jacobian_of("hessian", slopes, point)
+    return jacobian_of("hessian", lambda x: value_and_slopes("hessian", f, x).items[1], point)

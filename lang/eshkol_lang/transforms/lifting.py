@@ -13,6 +13,7 @@ from eshkol_lang.data import Scalar, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import as_number, is_number
+from eshkol_lang.library.elements import dtype_of
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import concrete, is_constant
 from eshkol_lang.tensors.op import as_array, current_handler, execute
@@ -24,7 +25,7 @@ from eshkol_lang.transforms.recording import Run, Transformation, lowered
 def is_real(leaf: Any) -> bool:
     """Return whether `leaf` is a real number or a tensor of floats."""
     if isinstance(leaf, Tensor):
-        return dtypes.is_float(leaf.array.dtype)
+        return dtypes.is_float(dtype_of(leaf))
     return is_number(leaf) and type(leaf) is not complex
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from eshkol_lang import places
-from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.data import Record, Scalar, Tensor
 from eshkol_lang.evaluator.branching import Truth
 from eshkol_lang.evaluator.procedures import Closure, Transformed
 from eshkol_lang.syntax.writer import mention
@@ -103,7 +103,7 @@ def unify(first: Any, second: Any) -> Any:
         return second
     model, other = (each.model if isinstance(each, Nest) else each for each in (first, second))
     node, others = trees.branch(model), trees.children_like(model, other)
-    if node is not None and others is not None:
+    if node is not None and others is not None and _type_name(model) == _type_name(other):
         children = list(map(unify, node[1], others))
         is_covered = _unchanged(children, node[1]) and not isinstance(first, places.Place)
         joined: Any = first if is_covered else Nest(trees.rebuilt(model, children))
@@ -117,6 +117,10 @@ def unify(first: Any, second: Any) -> Any:
     _copied(first)
     _copied(second)
     return joined
+
+
+def _type_name(value: Any) -> str | None:
+    return value.name if isinstance(value, Record) and value.is_typed else None
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from eshkol_lang import ops
 from eshkol_lang.data import List, Record, Scalar, Tensor, Vector, make_list
 from eshkol_lang.errors import EshkolError
@@ -18,7 +20,7 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import Size, differ, show_shape
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of, is_real, like
-from eshkol_lang.transforms.tape import Taped, TapedVector
+from eshkol_lang.transforms.tape import Taped, TapedTensor
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -32,17 +34,22 @@ def numbers_of(value: Any) -> list[Any] | None:
     return numbers if numbers and all(map(is_number, numbers)) else None
 
 
-def packed(numbers: Sequence[Any], dtype: dtypes.DType = dtypes.F64) -> Tensor:
+def packed(numbers: Sequence[Any], dtype: dtypes.DType = dtypes.F64, shape: Any = None) -> Tensor:
+    """Return the tensor that has `numbers` row by row: a vector, unless it has another `shape`."""
+    dtype, shape = dtypes.in_effect(dtype), (len(numbers),) if shape is None else shape
     if any(type(number) is Taped for number in numbers):
-        return TapedVector(numbers)
-    return Tensor(array_of(make_list(numbers), dtypes.in_effect(dtype)))
+        return TapedTensor(numbers, shape, dtype)
+    array = array_of(make_list(numbers), dtype)
+    return Tensor(
+        array.reshape(shape) if isinstance(array, np.ndarray) else ops.reshape(array, shape)
+    )
 
 
 def _varying(tree: Any, in_record: bool = False) -> Iterable[bool]:
     """An exact number in a record is a setting, such as a count of heads."""
     if is_numeric(tree):
         is_setting = type(tree) is Size or (in_record and is_number(tree) and is_exact(tree))
-        yield type(tree) is TapedVector or (is_real(tree) and not is_setting)
+        yield is_real(tree) and not is_setting
     for child in (trees.branch(tree) or ((), ()))[1]:
         yield from _varying(child, in_record or isinstance(tree, Record))
 

@@ -6,12 +6,13 @@ nothing yet, and the interpreter raises the error where handlers and messages ex
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
 from eshkol_lang.data import Scalar, Tensor
@@ -21,12 +22,14 @@ from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.op import current_handler, execute, is_watched
+from eshkol_lang.transforms import modes
 from eshkol_lang.transforms.survey import Survey
 from eshkol_lang.transforms.trees import tree_map
 
 library = Library()
 
 _CACHE_SIZE = 256
+_REPEATS = 10  # About as many interpreted calls take as long as compiling does.
 
 
 @library.define("jit")
@@ -47,11 +50,33 @@ def _why_interpreted(procedure: Procedure, *arguments: Any) -> Any:
     return f"{program.span}: {program.message}" if program.span else program.message
 
 
+def compiled_when_repeated(procedure: Procedure) -> Procedure:
+    """Return `procedure`, compiled once the same call but for tensors' values has come often."""
+    return Transformed(_call_when_repeated, procedure)
+
+
+def _can_compile() -> bool:
+    return current_handler() is execute and not places.is_tracing() and not is_watched()
+
+
 def _call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
-    if current_handler() is execute and not places.is_tracing() and not is_watched():
+    if _can_compile():
         survey, program = _compiled(procedure, arguments)
         if isinstance(program, _Program) and (result := program.call(survey)) is not _FAILED:
             return machine.give(result, k)
+    return procedure.enter(arguments, k)
+
+
+_sightings: Counter[int] = Counter()
+
+
+def _call_when_repeated(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+    if _can_compile() and not modes.current():
+        if len(_sightings) > _CACHE_SIZE**2:
+            _sightings.clear()
+        _sightings[kind := hash(Survey(procedure, arguments, trace_floats=True).key)] += 1
+        if _sightings[kind] > _REPEATS:
+            return _call_compiled(k, procedure, arguments)
     return procedure.enter(arguments, k)
 
 
@@ -127,7 +152,7 @@ class _Program:
         try:
             arrays, written, failure = self._function(*survey.inputs())
             failures.report(failure)
-        except EshkolError:
+        except (EshkolError, UnexpectedTracerError):
             return _FAILED
         finally:
             self._survey = None

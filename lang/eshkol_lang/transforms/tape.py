@@ -32,14 +32,14 @@ class Taped(Scalar):
         self.value, self.tape, self.mark = value, tape, mark
 
 
-class TapedVector(Tensor):
-    """A tensor of rank 1 whose elements are on a tape."""
+class TapedTensor(Tensor):
+    """A tensor whose elements, row by row, are numbers on a tape."""
 
-    __slots__ = ("numbers",)
+    __slots__ = ("dtype", "numbers", "shape")
     array = property(_no_array, _no_array)
 
-    def __init__(self, numbers: Sequence[Any]) -> None:
-        self.numbers = numbers
+    def __init__(self, numbers: Sequence[Any], shape: tuple[int, ...], dtype: Any) -> None:
+        self.numbers, self.shape, self.dtype = numbers, shape, dtype
         self.born = places.Clock.now
 
 

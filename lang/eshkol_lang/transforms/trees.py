@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eshkol_lang.data import NIL, Pair, Record, Values, Vector, make_list
@@ -36,7 +37,7 @@ def children_like(model: Any, tree: Any) -> Sequence[Any] | None:
 def rebuilt(model: Any, children: Sequence[Any]) -> Any:
     """Return a node like `model` with other children."""
     if isinstance(model, Record):
-        return Record(dict(zip(model.fields, children, strict=True)), model.name)
+        return replace(model, fields=dict(zip(model.fields, children, strict=True)))
     if isinstance(model, Pair):
         is_proper = model.unroll()[1] is NIL
         return make_list(children) if is_proper else make_list(children[:-1], children[-1])

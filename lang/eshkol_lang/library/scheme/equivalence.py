@@ -58,7 +58,7 @@ def is_equal(a: Any, b: Any) -> bool:
         elif isinstance(a, Vector) and isinstance(b, Vector) and len(a.items) == len(b.items):
             seen.add((id(a), id(b)))
             waiting += zip(a.items, b.items, strict=True)
-        elif isinstance(a, Record) and isinstance(b, Record) and a.fields.keys() == b.fields.keys():
+        elif isinstance(a, Record) and isinstance(b, Record) and _kind_of(a) == _kind_of(b):
             waiting += [(value, b.fields[name]) for name, value in a.fields.items()]
         elif not _same_atom(a, b):
             return False
@@ -99,3 +99,7 @@ def rows(value: Any) -> Sequence[Any] | None:
     if len(shape) == 1:
         return elements.numbers_in(value)
     return [elements.ref("vector-ref", value, [at]) for at in range(plain(shape[0]))]
+
+
+def _kind_of(record: Record) -> tuple[Any, ...]:
+    return record.is_typed and record.name, record.fields.keys()

@@ -8,7 +8,15 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.data import NIL, Keyword, List, Pair, Tensor, make_list
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.procedures import Library, OpProcedure, as_number, boxed, is_number
+from eshkol_lang.evaluator.machine import Procedure
+from eshkol_lang.evaluator.procedures import (
+    Library,
+    OpProcedure,
+    as_number,
+    boxed,
+    is_number,
+    wrong_count,
+)
 from eshkol_lang.library.tensor.making import identity
 from eshkol_lang.library.tensor.operands import (
     COLLECTIONS,
@@ -22,6 +30,7 @@ from eshkol_lang.library.tensor.operands import (
 from eshkol_lang.tensors import sizes
 from eshkol_lang.tensors.abstract import type_of
 from eshkol_lang.tensors.op import Op
+from eshkol_lang.transforms.inspection import traced_call
 
 
 class OnTensor(OpProcedure):
@@ -132,8 +141,15 @@ def _outer(a: Any, b: Any) -> Tensor:
 
 
 @library.define("trace")
-def trace(matrix: Any) -> Any:
-    """The sum of the diagonal of a square matrix, as a number."""
+def trace(matrix: Any, *inputs: Any) -> Any:
+    """The sum of the diagonal of a square matrix, as a number.
+
+    `(trace f input …)` is a record of that call, with its `result` and the `ops` that it performed.
+    """
+    if isinstance(matrix, Procedure):
+        return traced_call(matrix, inputs)
+    if inputs:
+        raise wrong_count("trace", 1, 1, 1 + len(inputs))
     array = array_of("trace", matrix)
     if array.ndim != 2 or sizes.differ(*array.shape):
         raise EshkolError("shape-mismatch", f"trace needs a square matrix, got {type_of(array)}")

@@ -16,7 +16,7 @@ from eshkol_lang.library.tensor.access import conformed, shape_of
 from eshkol_lang.library.tensor.operands import array_of, sizes_of
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import type_of
-from eshkol_lang.tensors.sizes import Shape, show_shape
+from eshkol_lang.tensors.sizes import show_shape
 
 library = Library(dtypes.BY_NAME)
 library |= {
@@ -84,19 +84,17 @@ def _call_in_float64(thunk: Procedure) -> Any:
 def _gather_nd(x: Any, indices: Any, *, batch_axes: int | None = None) -> Tensor:
     """The slices of `x` at the coordinates that lie along the last axis of `indices`.
 
-    Indices that are too long for coordinates, and have the shape of `x` but for its last axis,
-    each pick from that axis. `take-along` does so at any size.
+    Without `batch-axes`, indices of one axis fewer than `x` each pick from its last axis, as the
+    targets of a loss do.
     """
     array = array_of("gather-nd", x)
-    if batch_axes is None and _picks_from_rows(array.shape, shape_of("gather-nd", indices)):
-        return Tensor(ops.squeeze(ops.take_along(array, ops.unsqueeze(indices, -1)), -1))
-    return Tensor(ops.gather_nd(array, indices, batch_axes=batch_axes or 0))
-
-
-def _picks_from_rows(rows: Shape, indices: Shape) -> bool:
-    if not 0 < len(indices) == len(rows) - 1 or any(map(sizes.differ, indices, rows)):
-        return False
-    return not isinstance(indices[-1], int) or indices[-1] > len(rows)
+    shape = shape_of("gather-nd", indices)
+    if batch_axes is not None or len(shape) != array.ndim - 1:
+        return Tensor(ops.gather_nd(array, indices, batch_axes=batch_axes))
+    if any(map(sizes.differ, shape, array.shape)):
+        message = f"gather-nd cannot pick from {type_of(array)} at {sizes.show_shape(shape)}"
+        raise EshkolError("shape-mismatch", message, hint="for coordinates, add :batch-axes 0")
+    return Tensor(ops.squeeze(ops.take_along(array, ops.unsqueeze(indices, -1)), -1))
 
 
 @library.define("dot-general", "xla/dot-general")

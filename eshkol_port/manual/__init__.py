@@ -1,0 +1,1 @@
+"""What the built-in names mean, read from their definitions, for `help` and the reference."""

@@ -1,0 +1,1 @@
+"""Eshkol at a prompt."""
