@@ -2,7 +2,7 @@
 
     python benchmarks/training_step.py
 
-The step is the loss and gradient of four blocks of `examples/transformer.esk`, and SGD. The two
+The step is the loss and gradient of some blocks of `examples/transformer.esk`, and SGD. The two
 versions take turns in one process, and are first checked to give the same weights.
 """
 
@@ -23,9 +23,12 @@ from eshkol_lang.errors import Source
 from eshkol_lang.evaluator import machine
 from eshkol_lang.interpreter import Interpreter, find_on_disk
 
-BATCH, LENGTH, WIDTH, HEADS, BLOCKS, ROUNDS = 8, 64, 256, 4, 4, 200
+HEADS = 4
+SECONDS = 20
+SIZES = [(8, 64, 256, 4), (8, 32, 128, 2), (4, 16, 64, 1)]
+"""The batch, the length, the width and the number of blocks."""
 
-PROGRAM = f"""
+PROGRAM = """
 (require eshkol/xla transformer)
 
 (define (step blocks x target)
@@ -34,7 +37,7 @@ PROGRAM = f"""
   (let-values ([(value slopes) (value-and-gradient loss blocks)])
     (values (tree-map (lambda (w g) (- w (* 0.01 g))) blocks slopes) value)))
 
-[(jit step) (for/list ([_ {BLOCKS}]) (new-block {WIDTH} {4 * WIDTH} {HEADS}))]
+[(jit step) (for/list ([_ {count}]) (new-block {width} (* 4 {width}) {heads}))]
 """
 
 
@@ -50,10 +53,10 @@ def layer_norm(x: jax.Array, p: Any) -> jax.Array:
 
 def block(p: Any, x: jax.Array) -> jax.Array:
     query, key, value = (
-        linear(x, p["attention"][name]).reshape(BATCH, LENGTH, HEADS, -1).swapaxes(1, 2)
+        linear(x, p["attention"][name]).reshape(*x.shape[:2], HEADS, -1).swapaxes(1, 2)
         for name in ("query", "key", "value")
     )
-    attended = jax.nn.softmax(query @ key.mT / (WIDTH // HEADS) ** 0.5) @ value
+    attended = jax.nn.softmax(query @ key.mT / key.shape[-1] ** 0.5) @ value
     x = x + linear(attended.swapaxes(1, 2).reshape(x.shape), p["attention"]["output"])
     x = layer_norm(x, p["norm1"])
     hidden = linear(x, p["feed-forward"]["up"])
@@ -85,12 +88,13 @@ def seconds(step: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def main() -> None:
-    jax.config.update("jax_enable_x64", True)  # As on the command line.
+def compare(batch: int, length: int, width: int, count: int) -> tuple[float, float]:
+    """Return the median seconds of a step in Eshkol and in JAX."""
+    text = PROGRAM.format(count=count, width=width, heads=HEADS)
     interpreter = Interpreter(find_source=find_on_disk)
-    source = Source(str(Path(__file__).parents[1] / "examples" / "step.esk"), PROGRAM)
+    source = Source(str(Path(__file__).parents[1] / "examples" / "step.esk"), text)
     step, blocks = interpreter.run(source, interpreter.new_module(source))
-    x, target = jax.random.normal(jax.random.key(0), (2, BATCH, LENGTH, WIDTH), "float32")
+    x, target = jax.random.normal(jax.random.key(0), (2, batch, length, width), "float32")
     weights = as_pytree(blocks)
 
     def in_eshkol() -> Any:
@@ -100,12 +104,15 @@ def main() -> None:
     jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=1e-6), *stepped)
     steps = [lambda: in_eshkol()[1].array, lambda: jax_step(weights, x, target)[1]]
     times: list[list[float]] = [[], []]
-    for turn in range(ROUNDS):
-        for side in (turn % 2, 1 - turn % 2):
+    deadline = time.perf_counter() + SECONDS
+    while time.perf_counter() < deadline:
+        for side in (0, 1, 1, 0):
             times[side].append(seconds(steps[side]))
-    ours, theirs = map(statistics.median, times)
-    print(f"Eshkol {ours * 1e3:.1f} ms, JAX {theirs * 1e3:.1f} ms, ratio {ours / theirs:.3f}")
+    return statistics.median(times[0]), statistics.median(times[1])
 
 
 if __name__ == "__main__":
-    main()
+    jax.config.update("jax_enable_x64", True)  # As on the command line.
+    for size in SIZES:
+        ours, theirs = compare(*size)
+        print(f"{size}: Eshkol {ours * 1e3:.2f} ms, JAX {theirs * 1e3:.2f} ms, {ours / theirs:.3f}")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -22,9 +21,8 @@ from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.op import current_handler, execute, is_watched
-from eshkol_lang.transforms import modes
+from eshkol_lang.transforms import modes, trees
 from eshkol_lang.transforms.survey import Survey
-from eshkol_lang.transforms.trees import tree_map
 
 library = Library()
 
@@ -83,19 +81,8 @@ def _call_when_repeated(k: Frame, procedure: Procedure, arguments: Sequence[Any]
 _FAILED = object()
 
 
-@dataclass(frozen=True)
-class _Older:
-    """In a traced result, the place of an object that the survey found."""
-
-    position: int
-
-
-@dataclass(frozen=True)
-class _Computed:
-    """In a traced result, the place of a new tensor or number."""
-
-    position: int
-    wrap: Callable[[Any], Any]
+_Builder = Callable[[list[Any], list[Any]], Any]
+"""Makes a part of a call's result, from its new tensors and numbers and the surveyed objects."""
 
 
 class _Program:
@@ -132,20 +119,24 @@ class _Program:
                 tensor.array = original
 
     def _take_apart(self, result: Any, survey: Survey) -> list[Any]:
-        computed: dict[int, tuple[_Computed, Any]] = {}
+        computed: dict[Tensor | Scalar, int] = {}
 
-        def stand_in(value: Any) -> Any:
-            if id(value) in survey.positions:
-                return _Older(survey.positions[id(value)])
+        def builder(value: Any) -> _Builder:
+            if (older := survey.positions.get(id(value))) is not None:
+                return lambda _, objects: objects[older]
             if isinstance(value, Tensor | Scalar):
-                place = _Computed(len(computed), Tensor if type(value) is Tensor else as_number)
-                return computed.setdefault(id(value), (place, value.array))[0]
+                position = computed.setdefault(value, len(computed))
+                return lambda made, _: made[position]
+            if node := trees.branch(value):
+                make, parts = trees.maker(value), [*map(builder, node[1])]
+                return lambda made, objects: make([part(made, objects) for part in parts])
             if isinstance(value, Closure | Transformed | machine.Continuation | places.Place):
                 raise places.stop("a new procedure, string or table is the result of")
-            return value
+            return lambda *_: value
 
-        self._template = tree_map(stand_in, result, lambda value: id(value) in survey.positions)
-        return [array for _, array in computed.values()]
+        self._build = builder(result)
+        self._wrappers = [Tensor if type(value) is Tensor else as_number for value in computed]
+        return [value.array for value in computed]
 
     def call(self, survey: Survey) -> Any:
         self._survey = survey  # JAX traces again for an array of another kind or device.
@@ -160,14 +151,8 @@ class _Program:
             places.before_write(survey.tensors[position], "an assignment")
         for position, array in written.items():
             survey.tensors[position].array = array
-        made: dict[int, Any] = {}
-
-        def rebuild(part: Any) -> Any:
-            if type(part) is _Computed:
-                return made.setdefault(part.position, part.wrap(arrays[part.position]))
-            return survey.objects[part.position] if type(part) is _Older else part
-
-        return tree_map(rebuild, self._template)
+        made = [wrap(array) for wrap, array in zip(self._wrappers, arrays, strict=True)]
+        return self._build(made, survey.objects)
 
 
 _programs: OrderedDict[Hashable, _Program | EshkolError] = OrderedDict()

@@ -6,7 +6,7 @@ Everything else is part of the cache key, so no change to it can be missed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from eshkol_lang.data import Pair, Record, Scalar, Tensor, Values
@@ -18,12 +18,11 @@ from eshkol_lang.places import Place
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.transforms import modes
 
-Parts = tuple[Hashable, Sequence[Any]]
+Parts = tuple[Hashable, Iterable[Any]]
 
 _PARTS: dict[type, Callable[[Any], Parts]] = {
-    Tensor: lambda tensor: ((tensor.array.dtype, tensor.array.shape), ()),
     Pair: lambda pair: (None, (pair.car, pair.cdr)),
-    Record: lambda record: ((record.name, *record.fields), list(record.fields.values())),
+    Record: lambda record: ((record.name, record.is_typed, *record.fields), record.fields.values()),
     Values: lambda values: (len(values.items), values.items),
     Cell: lambda cell: (cell, () if cell.fixed else (cell.value,)),
     Closure: lambda closure: (closure.code, [get(closure.env) for get in closure.code.captures]),
@@ -45,34 +44,36 @@ class Survey:
     def __init__(self, procedure: Procedure, arguments: Sequence[Any], trace_floats: bool) -> None:
         self.procedure, self.arguments, self.trace_floats = procedure, arguments, trace_floats
         self.objects: list[Any] = []
+        self.tensors: list[Tensor] = []
         self.positions: dict[int, int] = {}
         self.obstacle: str | None = None
         given = [float if self.is_traced(argument) else argument for argument in arguments]
         key = self._describe([random.generator(), procedure, *given])
         precision = dtypes.in_effect(dtypes.F32), dtypes.in_effect(dtypes.F64)
         self.key = len(arguments), precision, modes.current(), *key
-        self.tensors = [each for each in self.objects if type(each) is Tensor]
 
-    def _describe(self, waiting: list[Any]) -> list[Hashable]:
+    def _describe(self, waiting: list[Any]) -> list[Any]:
         key: list[Any] = []
-        while waiting:
-            value = waiting.pop()
+        objects, positions = self.objects, self.positions
+        for value in waiting:  # It grows as parts are found.
             kind = type(value)
-            take_apart = _PARTS.get(kind) or (_contents if isinstance(value, Place) else None)
-            if take_apart is None:
-                if isinstance(value, Scalar | Continuation):
-                    self.obstacle = (
-                        "it refers to a continuation or to a number being differentiated"
-                    )
-                key.append((kind, repr(value) if kind in (float, complex) else value))
-            elif id(value) in self.positions:
-                key.append(self.positions[id(value)])
-            else:
-                self.positions[id(value)] = len(self.objects)
-                self.objects.append(value)
+            if id(value) in positions:
+                key.append(positions[id(value)])
+            elif kind is Tensor:
+                positions[id(value)] = len(objects)
+                objects.append(value)
+                self.tensors.append(value)
+                key.append((value.array.dtype, value.array.shape))
+            elif take_apart := _PARTS.get(kind) or (isinstance(value, Place) and _contents):
+                positions[id(value)] = len(objects)
+                objects.append(value)
                 description, parts = take_apart(value)
                 key.append((kind, description))
                 waiting += parts
+            else:
+                if isinstance(value, Scalar | Continuation):
+                    self.obstacle = "it refers to a continuation or to a traced number"
+                key.append((kind, repr(value) if kind in (float, complex) else value))
         return key
 
     def is_traced(self, argument: Any) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from eshkol_lang.data import NIL, Pair, Record, Values, Vector, make_list
@@ -34,14 +33,19 @@ def children_like(model: Any, tree: Any) -> Sequence[Any] | None:
     return [tree.fields[name] for name in model.fields] if isinstance(tree, Record) else second[1]
 
 
-def rebuilt(model: Any, children: Sequence[Any]) -> Any:
-    """Return a node like `model` with other children."""
+def maker(model: Any) -> Callable[[Sequence[Any]], Any]:
+    """Return what makes a node like `model` of other children."""
     if isinstance(model, Record):
-        return replace(model, fields=dict(zip(model.fields, children, strict=True)))
+        fields, name, is_typed = tuple(model.fields), model.name, model.is_typed
+        return lambda children: Record(dict(zip(fields, children, strict=True)), name, is_typed)
     if isinstance(model, Pair):
         is_proper = model.unroll()[1] is NIL
-        return make_list(children) if is_proper else make_list(children[:-1], children[-1])
-    return Vector(children) if isinstance(model, Vector) else Values(tuple(children))
+        return make_list if is_proper else lambda children: make_list(children[:-1], children[-1])
+    return Vector if isinstance(model, Vector) else lambda children: Values(tuple(children))
+
+
+def rebuilt(model: Any, children: Sequence[Any]) -> Any:
+    return maker(model)(children)
 
 
 def tree_map(change: Callable[[Any], Any], tree: Any, keep: Test | None = None) -> Any:
