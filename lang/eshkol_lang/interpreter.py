@@ -14,7 +14,12 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import defines_main, exports, run_forms
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
 from eshkol_lang.library import random, standard
-from eshkol_lang.library.scheme.port_kinds import standard_input
+from eshkol_lang.library.scheme.port_kinds import (
+    CURRENT_ERROR,
+    CURRENT_INPUT,
+    CURRENT_OUTPUT,
+    standard_input,
+)
 from eshkol_lang.library.standard import BuiltinModule
 from eshkol_lang.library.weights import Declaration
 from eshkol_lang.syntax.forms import Form
@@ -226,10 +231,14 @@ class Interpreter:
 
 
 def _run(forms: Sequence[Form], module: Module, *, definitions_only: bool = False) -> Any:
+    # The process shares these, and a run that is cut short cannot undo its `parameterize`.
+    ports = {port: port.contents() for port in (CURRENT_INPUT, CURRENT_OUTPUT, CURRENT_ERROR)}
     try:
         return machine.run(lambda k: run_forms(forms, module, k, definitions_only=definitions_only))
     finally:
         site.span = None
+        for port, contents in ports.items():
+            port.restore(contents)
 
 
 def _helpers(home: Module) -> dict[str, Binding]:

@@ -77,3 +77,9 @@ def test_the_reference_is_what_the_definitions_say():
     written = {page.name: page.read_text("utf-8") for page in folder.iterdir()}
     assert written == reference.pages(), "run make reference"
     assert not [name for name, text in written.items() if "|  |" in text], "a name is undocumented"
+
+
+def test_a_program_that_ends_inside_a_redirection_leaves_none_behind(cli, piped):
+    Path("quit.esk").write_text("(with-output-to-string (lambda () (emergency-exit 3)))")
+    assert cli("run quit.esk").status == 3
+    assert piped('(display "seen")').out == "seen\n"

@@ -65,6 +65,11 @@ def apply(procedure: Any, arguments: Sequence[Any], k: Frame) -> Step:
     return procedure.enter(arguments, k)
 
 
+def enter_under(thunk: Procedure, k: Frame) -> Step:
+    """Call `thunk` in a step of its own, so that even an error on entering it sees all of `k`."""
+    return lambda _, k: thunk.enter((), k), None, k
+
+
 def call(procedure: Any, *arguments: Any) -> Any:
     """Call an Eshkol procedure from Python and return its result."""
     return run(lambda k: apply(procedure, arguments, k))

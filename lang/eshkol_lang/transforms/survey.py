@@ -64,10 +64,10 @@ class Survey:
                 objects.append(value)
                 self.tensors.append(value)
                 key.append((value.array.dtype, value.array.shape))
-            elif take_apart := _PARTS.get(kind) or (isinstance(value, Place) and _contents):
+            elif kind in _PARTS or isinstance(value, Place):
                 positions[id(value)] = len(objects)
                 objects.append(value)
-                description, parts = take_apart(value)
+                description, parts = _PARTS.get(kind, _contents)(value)
                 key.append((kind, description))
                 waiting += parts
             else:

@@ -64,7 +64,7 @@ def test_a_result_of_rank_0_keeps_its_dtype(xla):
         ("(flip x [0 -1])", X[::-1, :, ::-1]),
         ("(one-hot (argmax x) 3)", np.eye(3)[X.argmax(-1)]),
         ("(gather-nd x (argmax x))", X.max(-1)),
-        ("(gather-nd x [[1 3] [0 2]])", X[[1, 0], [3, 2]]),
+        ("(gather-nd x [[1 3] [0 2]] :batch-axes 0)", X[[1, 0], [3, 2]]),
         ("[(log1p 1e-20) (expm1 1e-20) (rsqrt 4.0)]", [1e-20, 1e-20, 0.5]),
         ("(xla/add x 1)", X + 1),
         (f"(xla/dot-general x (transpose x) {contracting(-1, -2)})", X @ X.mT),

@@ -116,7 +116,7 @@ def dynamic_wind(k: Frame, before: Procedure, thunk: Procedure, after: Procedure
         return after.enter((), push(frame[PARENT], _give_held, result))
 
     def enter(_: Any, frame: Frame) -> Step:
-        return thunk.enter((), push(frame[PARENT], leave, machine.Wind(before, after)))
+        return machine.enter_under(thunk, push(frame[PARENT], leave, machine.Wind(before, after)))
 
     return before.enter((), push(k, enter))
 
@@ -133,7 +133,7 @@ class ProgramError(EshkolError):
 @library.control("with-exception-handler")
 def _with_exception_handler(k: Frame, handler: Procedure, thunk: Procedure) -> Step:
     """The result of `thunk`, during which `handler` is called on anything that is raised."""
-    return thunk.enter((), push(k, machine.pass_on, machine.Catch(handler)))
+    return machine.enter_under(thunk, push(k, machine.pass_on, machine.Catch(handler)))
 
 
 def _as_error(condition: Any) -> EshkolError:
