@@ -54,9 +54,14 @@ class TensorPattern:
         return (*shape[:at], *[None] * (rank - len(shape) + 1), *shape[at + 1 :])
 
 
-def tensor_pattern(form: Form) -> TensorPattern | None:
-    """Return the pattern that a type stands for, or None for a type that is not a tensor's."""
+def tensor_pattern(form: Form, *, is_checked: bool = True) -> TensorPattern | None:
+    """Return the pattern that a type stands for, or None for a type that is not a tensor's.
+
+    Unless `is_checked`, one with no `[shape]` is the public compiler's, and says nothing.
+    """
     if not starts_with(form, "Tensor"):
+        return None
+    if not (is_checked or (isinstance(last := form.items[-1], Group) and last.opener == "[")):
         return None
     if len(form.items) != 3 or not isinstance(form.items[1], Name):
         raise syntax_error(form, "this tensor type is malformed", "write (Tensor f32 [batch 10])")

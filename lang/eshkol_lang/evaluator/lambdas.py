@@ -11,6 +11,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern
 from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
+from eshkol_lang.evaluator.hoisting import hoisted
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import MISSING, Lambda, Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
@@ -41,6 +42,8 @@ def binder(form: Form) -> Binder:
             return Binder(name, type_, value[0] if value else None)
         case [Name() as name, value]:
             return Binder(name, None, value)
+        case [Group(items=[Name() as name, colon, type_]), value] if is_name(colon, ":"):
+            return Binder(name, type_, value)
     raise syntax_error(form, "expected a name, [name value] or [name : Type]")
 
 
@@ -57,6 +60,9 @@ def _binders(forms: Sequence[Form]) -> list[Binder]:
     for form in remaining:
         if isinstance(form, Atom) and isinstance(form.value, Keyword):
             binders.append(replace(binder(next(remaining, form)), keyword=form.value.name))
+            continue
+        if is_name(form, ":") and binders and (type_ := next(remaining, None)):  # (x : real)
+            binders[-1] = replace(binders[-1], type=type_)
             continue
         binders.append(binder(form))
         if binders[-1].value is None and any(b.value and not b.keyword for b in binders):
@@ -82,7 +88,12 @@ def expand_function(
     binders = _binders(fixed)
     names = [b.name for b in binders] + ([rest] if rest else [])
     check_distinct(names)
-    patterns = {b.name.text: p for b in binders if b.type and (p := tensor_pattern(b.type))}
+    is_checked = XLA_MODULE in outer.module.required
+    patterns = {
+        b.name.text: pattern
+        for b in binders
+        if b.type and (pattern := tensor_pattern(b.type, is_checked=is_checked))
+    }
     code = Lambda(
         name,
         required=[b.name.text for b in binders if not b.value and not b.keyword],
@@ -99,10 +110,10 @@ def expand_function(
         for b, given in zip(binders, parameters, strict=False)
         if b.value or b.keyword
     ]
-    if patterns and XLA_MODULE in scope.module.required:
+    if patterns and is_checked:
         typed = [(b.name, patterns[b.name.text]) for b in binders if b.name.text in patterns]
         bindings += _size_bindings(name, typed, scope)
-    expanded = expand_body(_without_result_type(body), scope, whole)
+    expanded = expand_body(hoisted(_without_result_type(body)), scope, whole)
     return nodes.Function(code, parameters, nodes.Let(bindings, expanded) if bindings else expanded)
 
 

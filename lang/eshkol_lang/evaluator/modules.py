@@ -19,10 +19,10 @@ from eshkol_lang.evaluator.expander import (
     malformed,
     parts,
 )
+from eshkol_lang.evaluator.hoisting import defined_name, hoisted
 from eshkol_lang.evaluator.machine import DATA, PARENT, Frame, Step
 from eshkol_lang.evaluator.nodes import Node
-from eshkol_lang.evaluator.scope import Binding, Module, Scope
-from eshkol_lang.evaluator.special import defined_name
+from eshkol_lang.evaluator.scope import UNSET, Binding, Cell, Module, Scope
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name, starts_with, syntax_error
 
 
@@ -31,6 +31,9 @@ def run_forms(
 ) -> Step:
     """Expand and run each form in turn, so that a macro can use what the forms before it define."""
     _declare_ahead(forms, module)
+    if len(forms) > 1 and not module.source.library:
+        cells = (each for each in module.own.values() if isinstance(each, Cell))
+        forms = hoisted(forms, [cell.name for cell in cells if cell.value is not UNSET])
 
     def proceed(value: Any, waiting: Any, k: Frame) -> Step:
         if waiting is NIL:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from eshkol_lang.data import NIL, BracketPair, List, Pair, Symbol, Vector, make_list
+from eshkol_lang.data import NIL, BracketPair, List, Pair, Vector, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.expander import (
@@ -19,6 +19,7 @@ from eshkol_lang.evaluator.expander import (
     malformed,
     parts,
 )
+from eshkol_lang.evaluator.hoisting import hoisted
 from eshkol_lang.evaluator.lambdas import Binder, binder, check_distinct, expand_function
 from eshkol_lang.evaluator.loops import named_let
 from eshkol_lang.evaluator.nodes import Node
@@ -110,11 +111,11 @@ def _let(form: Group, outer: Scope) -> Node:
     """
     first, *body = parts(form, "(let ([name value] …) body …)", 2, math.inf)
     if isinstance(first, Name):
-        return named_let(first, _bindings(body[0]), body[1:], outer, form)
+        return named_let(first, _bindings(body[0]), hoisted(body[1:]), outer, form)
     bindings, scope = _bindings(first), Scope(outer)
     check_distinct([name for name, _ in bindings])
     bound = [(scope.local(name.identifier), _named(name, value, outer)) for name, value in bindings]
-    return nodes.Let(bound, expand_body(body, scope, form))
+    return nodes.Let(bound, expand_body(hoisted(body), scope, form))
 
 
 def _let_star(form: Group, outer: Scope) -> Node:
@@ -124,7 +125,7 @@ def _let_star(form: Group, outer: Scope) -> Node:
     for name, value in _bindings(first):
         node = _named(name, value, scope)
         bound.append((scope.local(name.identifier), node))
-    return nodes.Let(bound, expand_body(body, scope, form))
+    return nodes.Let(bound, expand_body(hoisted(body), scope, form))
 
 
 def _letrec(form: Group, outer: Scope) -> Node:
@@ -138,7 +139,7 @@ def _letrec(form: Group, outer: Scope) -> Node:
         for variable, (name, value) in zip(variables, bindings, strict=True)
     ]
     locals_ = [variable for variable in variables if isinstance(variable, Local)]
-    return nodes.Block(locals_, nodes.Begin([*steps, expand_body(body, scope, form)]))
+    return nodes.Block(locals_, nodes.Begin([*steps, expand_body(hoisted(body), scope, form)]))
 
 
 def _quasiquote(form: Group, scope: Scope) -> Node:
@@ -176,15 +177,6 @@ def _template(form: Form, *, scope: Scope, depth: int) -> Node:
     end = _template(tail, scope=scope, depth=depth) if tail else nodes.Constant(NIL)
     values = [_template(item, scope=scope, depth=depth) for item in items]
     return invoke(Primitive("quasiquote", build), [end, *values], form.span)
-
-
-def defined_name(form: Form) -> Symbol | None:
-    """Return the name that `form` defines, if it looks like a definition."""
-    if not starts_with(form, "define") or len(form.items) < 2:
-        return None
-    target = form.items[1]
-    name = target.items[0] if isinstance(target, Group) and target.items else target
-    return Symbol(name.text) if isinstance(name, Name) else None
 
 
 FORMS = {

@@ -110,6 +110,7 @@ _AUTODIFF = {
 MODULES = {
     **{name: BuiltinModule() for name in scheme.PRELOADED_MODULES},
     **{name: BuiltinModule(file=file) for name, file in _FILES.items()},
+    "random/random": BuiltinModule(includes=["random"]),
     "eshkol/autodiff": BuiltinModule(values=_AUTODIFF),
     "eshkol/xla": BuiltinModule(
         values={

@@ -40,6 +40,12 @@ A = np.array([[1.0, 2.0, 0.5], [4.0, 1.0, 3.0], [2.0, 7.0, 1.0]])
         ("(let ([t (zeros 2)]) (tensor-set! (flatten t) 0 1) t)", "#(0 0)"),
         ("(let ([t (zeros 2 3)]) (tensor-rect-fill! t 0 1 1 3 9) t)", "#((0 9 9) (0 0 0))"),
         ("(let ([t (zeros 2 3)]) (tensor-disk-fill! t 0 1 1 9) t)", "#((9 9 9) (0 9 0))"),
+        ("[(matrix 1 2 3 4) (tensor-rank (eye 2)) (tensor-map - #(1))]", "(#((3 4)) 2 #(-1))"),
+        ("(tensor-matmul (tensor-cast (eye 1) 'f16) #(#(0.1)))", "#((0.1))"),
+        ("(tensor-dot #(1 2) (tensor-cast #(3 4) 'f32))", "11"),
+        ("[(split #(1 2) 2.0 0.0) (pad #(1) 1.0 0.5)]", "((#(1) #(2)) #(0.5 1 0.5))"),
+        ("[(conv1d (arange 4) #(1 1) 2.0) (max-pool2d (eye 2) 2.0 1.0)]", "(#(1 5) #((1)))"),
+        ("(softplus #(0) (log 2))", "#(1)"),
         ("(tensor-det #(#(0 2 0 0) #(1 0 0 0) #(0 0 3 0) #(0 0 0 4)))", "-24"),
     ],
 )

@@ -25,6 +25,7 @@ CASES = {
         "(broadcast-to (tensor-tail #(0 1 2)) '(2 2))": [[1, 2], [1, 2]],
     },
     "math": {
+        "[pi e]": [np.pi, np.e],
         "(solve #(2 1 1 3) #(3 5) 2)": [0.8, 1.4],
         "(if (inv #(1 2 2 4) 2) 0 (det #(4 3 6 3) 2))": -6,
         "(normalize (cross #(3 0 0) #(0 2 0)))": [0, 0, 1],
@@ -76,3 +77,13 @@ def test_draws_have_the_mean_of_their_distribution(run):
 
 def test_the_minimisers_need_no_require(run):
     assert run("(line-search (lambda (v) (square (vref v 0))) #(1) #(-4) #(2))") == 0.25
+
+
+def test_a_generator_of_its_own_draws_what_drand48_does(run):
+    text = "(define p (make-prng 42)) [(prng-random p) (prng-random p) (prng-random-integer p 100)]"
+    assert run(text) == [0.7445250000610066, 0.342701478718908, 11]  # From glibc.
+
+
+def test_a_seed_repeats_the_draws(run):
+    draw = "(begin (set-random-seed! 7) (normal 0 1))"
+    assert run(f"(require random.random) (randomize!) (= {draw} {draw})")

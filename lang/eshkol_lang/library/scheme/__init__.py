@@ -54,7 +54,10 @@ VALUES: dict[str, Any] = {
 }
 
 _CORE = {
-    "": ("alist", "functional", "io", "numeric_extras", "reflection", "streams", "strings"),
+    "": (
+        *("alist", "functional", "io", "list", "numeric_extras"),
+        *("reflection", "sexp", "streams", "strings"),
+    ),
     "control/": ("trampoline",),
     "functional/": ("compose", "curry", "flip"),
     "list/": (

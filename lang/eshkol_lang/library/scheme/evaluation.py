@@ -8,7 +8,7 @@ from typing import Any
 from eshkol_lang import places
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import libraries
-from eshkol_lang.evaluator.machine import Frame, Step
+from eshkol_lang.evaluator.machine import Frame, Step, give
 from eshkol_lang.evaluator.modules import run_forms
 from eshkol_lang.evaluator.procedures import Control, Library, Primitive
 from eshkol_lang.evaluator.scope import Contextual, Module
@@ -68,7 +68,13 @@ def _load(module: Module) -> Control:
     def load(k: Frame, path: str) -> Step:
         """Run a file's forms at this module's top level. It is found as `require` would find it."""
         places.before_effect("load")
-        forms = module.interpreter.include(path, site.span.source if site.span else module.source)
+        interpreter, loader = module.interpreter, site.span.source if site.span else module.source
+        if (name := path.removesuffix(".esk")) in interpreter.builtin_names() and (
+            loader.library or not interpreter.find_source(name, loader)
+        ):
+            interpreter.require(name, module)
+            return give(None, k)
+        forms = interpreter.include(path, loader)
         return run_forms([form for form in forms if not starts_with(form, "provide")], module, k)
 
     return Control("load", load)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from functools import cmp_to_key
 from itertools import islice, product
 from typing import Any
@@ -12,9 +14,11 @@ from eshkol_lang.data import NIL, List, Pair, Vector, make_list
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator.branching import is_true
 from eshkol_lang.evaluator.procedures import Library, Primitive
+from eshkol_lang.library.arithmetic import add, multiply
 from eshkol_lang.library.scheme import checks
 from eshkol_lang.library.scheme.checks import documented, items_of, wrong_type
 from eshkol_lang.library.scheme.equivalence import is_alike, is_eqv, rows
+from eshkol_lang.syntax.numerals import simplest
 from eshkol_lang.syntax.writer import mention
 
 library = Library()
@@ -135,13 +139,20 @@ def _make_list(count: Any, fill: Any = 0, *more: Any) -> Any:
 
 
 @library.define("range")
-def _range(first: int, stop: int | None = None, step: int = 1) -> Any:
-    """The integers from `first` up to just before `stop`, or from 0 up to just before `first`."""
-    if step == 0:
-        raise EshkolError("out-of-range", "range needs a step other than 0")
-    start, stop = (0, first) if stop is None else (first, stop)
-    checks.size("range", max(0, (stop - start) // step))
-    return make_list(range(start, stop, step))
+def _range(
+    first: int | float | Fraction,
+    stop: int | float | Fraction | None = None,
+    step: int | float | Fraction = 1,
+) -> Any:
+    """The numbers from `first` up to just before `stop`, or from 0 up to just before `first`."""
+    bounds = (0, first, step) if stop is None else (first, stop, step)
+    if step == 0 or not all(-math.inf < bound < math.inf for bound in bounds):
+        raise EshkolError("out-of-range", "range needs finite bounds and a step other than 0")
+    start, stop, step = (simplest(Fraction(bound)) for bound in bounds)
+    count = checks.size("range", max(0, -((start - stop) // step)))
+    if type(start) is type(step) is int:
+        return make_list(range(start, start + count * step, step))
+    return make_list(add(bounds[0], multiply(index, bounds[2])) for index in range(count))
 
 
 @library.define("length")

@@ -95,9 +95,11 @@ def _derivative(term: Term, x: str, form: Form) -> Term:
     def d(part: Term) -> Term:
         return _derivative(part, x, form)
 
-    if not _mentions(term, x):
-        return 0
     match term:
+        case ("lambda", parameters, body):
+            return "lambda", parameters, d(body)
+        case _ if not _mentions(term, x):
+            return 0
         case str():
             return 1
         case ("+", *terms):

@@ -45,6 +45,12 @@ def _length(tensor: Any) -> Dim:
     return sizes.product(shape_of("tensor-length", tensor))
 
 
+@library.define("tensor-rank")
+def _rank(tensor: Any) -> int:
+    """The number of axes of `tensor`."""
+    return len(shape_of("tensor-rank", tensor))
+
+
 @library.define("tensor-dtype")
 def _dtype(tensor: Any) -> Symbol:
     """The name of the dtype of `tensor`, as a symbol."""

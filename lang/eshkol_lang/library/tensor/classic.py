@@ -8,13 +8,13 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.data import Tensor
 from eshkol_lang.evaluator.procedures import Library, as_number, is_number
-from eshkol_lang.library.tensor.operands import array_of, arrays_of, whole
-from eshkol_lang.library.tensor.shared import OnTensor, flat
+from eshkol_lang.library.tensor.operands import array_of, arrays_of, real, whole
+from eshkol_lang.library.tensor.shared import OnTensor, flat, matmul
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.op import Op, as_array
 
 _ACTIVATIONS = (
-    *(ops.relu, ops.leaky_relu, ops.elu, ops.sigmoid, ops.silu, ops.softplus, ops.mish),
+    *(ops.relu, ops.leaky_relu, ops.elu, ops.sigmoid, ops.silu, ops.mish),
     *(ops.hard_sigmoid, ops.hard_swish),
 )
 library = Library({op.name: OnTensor(op) for op in _ACTIVATIONS})
@@ -24,6 +24,15 @@ library = Library({op.name: OnTensor(op) for op in _ACTIVATIONS})
 def _gelu(x: Any, *, approximate: bool = True) -> Tensor:
     """GELU in the form with `tanh`. The `gelu` of `eshkol/xla` is exact."""
     return Tensor(ops.gelu(array_of("gelu", x), approximate=approximate))
+
+
+@library.define("softplus")
+def _softplus(x: Any, beta: Any = None) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, without overflow. `beta` is 1 unless given."""
+    array = array_of("softplus", x)
+    if beta is None:
+        return Tensor(ops.softplus(array))
+    return Tensor(ops.divide(ops.softplus(ops.multiply(array, real("softplus", beta))), beta))
 
 
 @library.define("softmax")
@@ -113,10 +122,22 @@ for _make, _members in _FAMILIES.items():
         library.define(f"tensor-{_suffix}")(_make(f"tensor-{_suffix}", _op))
 
 
+def _factors(a: Any, b: Any) -> list[Any]:
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and a.array.dtype != b.array.dtype:
+        return [Tensor(array) for array in _widened(a.array, b.array)]
+    return [a, b]
+
+
+@library.define("matmul", "tensor-matmul", "batch-matmul")
+def _matmul(a: Any, b: Any) -> Tensor:
+    """The matrix product over the last two axes. Two vectors give a tensor of one element."""
+    return matmul(*_factors(a, b))
+
+
 @library.define("tensor-dot")
 def _dot(a: Any, b: Any) -> Any:
     """The inner product of two vectors as a number, or else the matrix product."""
-    return as_number(ops.matmul(*arrays_of("tensor-dot", (a, b))))
+    return as_number(ops.matmul(*arrays_of("tensor-dot", _factors(a, b))))
 
 
 @library.define("tensor-flatten")

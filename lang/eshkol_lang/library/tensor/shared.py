@@ -41,10 +41,25 @@ class OnTensor(OpProcedure):
         return super()._call(*first, *arguments[1:])
 
 
-library = Library(
-    {op.name: OnTensor(op) for op in (ops.pad, ops.split, ops.squeeze, ops.unsqueeze)}
-)
-library["transpose"] = library["tensor-transpose"] = OnTensor(ops.transpose)
+class _Reshaping(OnTensor):
+    """An op whose first `counts` settings are sizes or axes, which may be inexact."""
+
+    def __init__(self, op: Op, counts: int) -> None:
+        super().__init__(op)
+        self.counts = counts
+
+    def _call(self, *arguments: Any) -> Any:
+        return super()._call(
+            *(
+                whole(self.name, each) if 0 < at <= self.counts and type(each) is float else each
+                for at, each in enumerate(arguments)
+            )
+        )
+
+
+_COUNTS = {ops.pad: 1, ops.split: 2, ops.squeeze: 1, ops.transpose: 2, ops.unsqueeze: 1}
+library = Library({op.name: _Reshaping(op, counts) for op, counts in _COUNTS.items()})
+library["tensor-transpose"] = library["transpose"]
 library["expand-dims"] = library["unsqueeze"]
 
 
