@@ -51,7 +51,8 @@ class Staged:
         tracers = [a for a in jax.tree.leaves(arguments) if isinstance(a, jax.core.Tracer)]
         has_values = all(concrete(tracer) is not None for tracer in tracers)
         # Only a differentiation has tracers with values.
-        with modes.differentiating("reverse") if tracers and has_values else nullcontext():
+        mode: modes.Mode = "reverse" if has_values else "unknown"
+        with modes.differentiating(mode) if tracers else nullcontext():
             if self.stopped is None:
                 try:
                     return self._compiled(

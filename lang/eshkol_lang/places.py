@@ -79,6 +79,8 @@ def tracing(
     token = _trace.set(trace)
     try:
         yield trace
+        if trace.parent:
+            trace.parent.pinned |= trace.pinned
     finally:
         _trace.reset(token)
 
@@ -104,8 +106,8 @@ def any_trace() -> bool:
     return _trace.get() is not None
 
 
-def is_tracing() -> bool:
-    return any(trace.purpose for trace in _traces())
+def is_tracing(purpose: str | None = None) -> bool:
+    return any(trace.purpose and purpose in (None, trace.purpose) for trace in _traces())
 
 
 def is_staging() -> bool:
@@ -113,9 +115,8 @@ def is_staging() -> bool:
 
 
 def pin(place: Place) -> None:
-    for trace in _traces():
-        if trace.purpose:
-            trace.pinned.add(place)
+    if trace := _trace.get():
+        trace.pinned.add(place)
 
 
 def before_write(place: Place, action: str) -> None:
@@ -123,7 +124,8 @@ def before_write(place: Place, action: str) -> None:
     trace = _trace.get()
     while trace:
         if place in trace.pinned:
-            raise stop(f"{action} changes something that was copied by")
+            hint = "a branch, a loop, a checkpoint, vmap or a custom rule copied it: change a copy"
+            raise stop(f"{action} changes something that was copied in", hint)
         if place.born < trace.start and trace.journal is not None:
             if place not in trace.journal:
                 trace.journal[place] = place.contents()
@@ -138,9 +140,9 @@ def before_effect(action: str) -> None:
         raise stop(f"{action} has an effect outside")
 
 
-def needs_constant() -> TraceStopped:
-    error = stop("a size or a setting, which must be fixed, is a variable of")
-    return NeedsConstant(error.code, error.message, hint="pass it as a constant")
+def needs_constant(reason: str = "a size or a setting is a variable of") -> TraceStopped:
+    error = stop(reason)
+    return NeedsConstant(error.code, error.message, hint="make it a constant, or a float")
 
 
 def stop(reason: str, hint: str | None = None) -> TraceStopped:
@@ -148,6 +150,6 @@ def stop(reason: str, hint: str | None = None) -> TraceStopped:
     purposes = [trace.purpose for trace in _traces() if trace.purpose]
     return TraceStopped(
         "untraceable",
-        f"{reason} code that is {purposes[-1] if purposes else 'traced by JAX'}",
+        f"{reason} code that is {purposes[-1] if purposes else 'differentiated'}",
         hint=hint or "such code must be a pure function of its tensors: move this form out of it",
     )

@@ -14,6 +14,7 @@ TYPES = """(require eshkol/xla eshkol/types)
         ("(Dense :b (ones 1) :w (zeros 1 1))", "(Dense :w #((0)) :b #(1) :k 3)"),
         ("(let ([d (make-Dense (ones 1 1) (ones 1) 5)]) [d.k (Dense? d) (Expr? d)])", "(5 #t #f)"),
         ("(match (Add (Num 1) Zero) [(Num n) n] [(Add (Num a) b) [a (Expr? b)]])", "(1 #t)"),
+        ("(if #t (begin (define y 2) y) 0)", "2"),
         ("(equal? (Num 1) (Neg 1))", "#f"),
         ("((jit (lambda (x) (Num? (if (> x 0) (Num x) (Neg x))))) -1.0)", "#f"),
         ("[(broadcast-shape [5 1 3] [4 1]) (Shape? [2 -1]) (DType? f32)]", "((5 4 3) #f #t)"),

@@ -1,4 +1,4 @@
-"""What counts as true."""
+"""What counts as true, and the traced values that decisions must take care with."""
 
 from __future__ import annotations
 
@@ -12,6 +12,12 @@ from eshkol_lang.tensors.abstract import concrete, type_of
 
 class Truth(Scalar):
     """A Scheme boolean whose value is being traced."""
+
+    __slots__ = ()
+
+
+class Ratio(Scalar):
+    """An exact fraction whose value is being traced, as the float that is nearest to it."""
 
     __slots__ = ()
 

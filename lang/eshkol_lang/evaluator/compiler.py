@@ -276,7 +276,8 @@ def _turn_counter(
 
     def count(env: Env) -> int | None:
         try:
-            turns = [c.turns(env[1 + c.position], limit(env)) for c, limit in limits() if limit]
+            with places.tracing("counted"):  # Finding a limit must change nothing.
+                turns = [c.turns(env[1 + c.position], limit(env)) for c, limit in limits() if limit]
         except EshkolError:  # The loop itself may never get as far as this limit.
             return None
         return min(filter(None, turns), default=None)

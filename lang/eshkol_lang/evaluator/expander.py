@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eshkol_lang.data import NIL, Tensor, make_list
+from eshkol_lang.data import NIL, Keyword, Tensor, make_list
 from eshkol_lang.errors import EshkolError, Span
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.fields import read_fields
@@ -145,7 +145,7 @@ def _check_permission(name: Name, needs: str, module: Module) -> None:
 
 def _begin(form: Group, scope: Scope) -> Node:
     """`(begin form …)` runs the forms in order, and gives the last one's value."""
-    return sequence([expand(item, scope) for item in form.items[1:]])
+    return expand_body(form.items[1:], scope, form) if form.items[1:] else nodes.Constant(None)
 
 
 BEGIN = Special(_begin)
@@ -160,6 +160,8 @@ def expand_body(forms: Sequence[Form], outer: Scope, whole: Form) -> Node:
     scope, waiting = Scope(outer), list(reversed(forms))
     if not forms:
         raise syntax_error(whole, "this form needs a body")
+    if isinstance(forms[0], Atom) and forms[0].value is Keyword("max-steps"):
+        raise syntax_error(forms[0], ":max-steps belongs to a named let, do or while")
     steps: list[Callable[[], Node]] = []
     while waiting:
         form, meaning = expand_head(waiting.pop(), scope)

@@ -11,10 +11,10 @@ from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.expander import expand, invoke
 from eshkol_lang.evaluator.lambdas import expand_function
 from eshkol_lang.evaluator.nodes import Node
-from eshkol_lang.evaluator.procedures import Primitive
+from eshkol_lang.evaluator.procedures import Primitive, wrong_count
 from eshkol_lang.evaluator.scope import Local, Scope, Special
 from eshkol_lang.library.arithmetic import library as arithmetic
-from eshkol_lang.syntax.forms import Alias, Atom, Form, Group, Name
+from eshkol_lang.syntax.forms import Alias, Atom, Form, Group, Name, syntax_error
 
 
 def named_let(
@@ -50,6 +50,9 @@ def _bounded(
     taken, limit = (Name(Alias(Symbol(text), object())) for text in ("taken", "limit"))
 
     def again(call: Group, inner: Scope) -> Node:
+        if len(call.items) - 1 != len(parameters):
+            error = wrong_count(name.text, len(parameters), len(parameters), len(call.items) - 1)
+            raise syntax_error(call, error.message)
         counted = invoke(arithmetic["+"], [expand(taken, inner), nodes.Constant(1)])
         arguments = [
             *(expand(item, inner) for item in call.items[1:]),

@@ -111,6 +111,8 @@ def run(start: Callable[[Frame], Step]) -> Any:
                     raise
                 function, argument = _signal, stop
             except EshkolError as error:
+                if function is k[RESUME] and k[SPAN]:  # That call has returned.
+                    k = k[PARENT]
                 function, argument = _signal, error
             except RecursionError:
                 function, argument = _signal, too_deep()

@@ -13,7 +13,6 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from eshkol_lang import ops
@@ -21,10 +20,11 @@ from eshkol_lang.data import Tensor, Vector
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.procedures import Library, as_number, boxed, is_number
 from eshkol_lang.library import reals
+from eshkol_lang.library.exactness import checked_number
 from eshkol_lang.ops.inference import ON_SIZES
 from eshkol_lang.syntax.numerals import simplest
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, failures, sizes
+from eshkol_lang.tensors import sizes
 from eshkol_lang.tensors.op import Op, op
 from eshkol_lang.tensors.parameters import Array
 from eshkol_lang.tensors.sizes import Size
@@ -36,8 +36,6 @@ ON_NUMBERS: dict[Op, Callable[..., Any]] = {}
 """Each op that is also arithmetic, as a function of just its own count of operands."""
 
 _PLAIN = frozenset({int, float, Fraction, complex})
-_MAY_OVERFLOW = {ops.add, ops.subtract, ops.multiply, ops.square, ops.power}
-_SMALL_STEP = 1024
 
 
 @op("atan2")
@@ -64,11 +62,7 @@ def _through(op: Op, *operands: Any) -> Any:
         if on_sizes and (size := on_sizes(*operands)) is not None:
             return size
     result = op(*operands)
-    if not all(map(is_number, operands)):
-        return boxed(result)
-    if op in _MAY_OVERFLOW and isinstance(result, jax.Array) and dtypes.is_integer(result.dtype):
-        _check_range(op, operands, result)
-    return as_number(result)
+    return checked_number(op, operands, result) if all(map(is_number, operands)) else boxed(result)
 
 
 def _elementwise(op: Op, operands: Sequence[Any]) -> Vector:
@@ -78,15 +72,6 @@ def _elementwise(op: Op, operands: Sequence[Any]) -> Vector:
         raise EshkolError("shape-mismatch", message)
     columns = (x.items if isinstance(x, Vector) else [x] * length for x in operands)
     return Vector(map(ON_NUMBERS[op], *columns))
-
-
-def _check_range(op: Op, operands: Sequence[Any], result: jax.Array) -> None:
-    """A traced exact integer has a fixed width. Half its range is spare, for counting in."""
-    is_step = any(type(x) is int and abs(x) <= _SMALL_STEP for x in operands)
-    if not (is_step and op in (ops.add, ops.subtract)):
-        rough = op(*(ops.cast(x, dtypes.F32) for x in operands))
-        message = "an exact integer outgrew the range that compiled code has for it"
-        failures.require(abs(rough) < jnp.iinfo(result.dtype).max / 2, result, "overflow", message)
 
 
 def _not_real(op: Op) -> EshkolError:

@@ -60,8 +60,14 @@ def _is_integer(value: Any) -> Any:
 
 
 @library.define("exact?")
-def is_exact(number: Any) -> bool:
+def _asks_exact(number: Any) -> bool:
     """Whether `number` is an integer or a fraction, and not a float."""
+    if isinstance(number, Scalar) and not is_known(number) and not is_exact(number):
+        raise places.needs_constant("a number that may or may not be exact is a variable of")
+    return is_exact(number)
+
+
+def is_exact(number: Any) -> bool:
     if isinstance(number, Taped):
         return is_exact(number.value)
     if isinstance(_number("exact?", number), Scalar | Tensor):
@@ -72,19 +78,19 @@ def is_exact(number: Any) -> bool:
 @library.define("inexact?")
 def _is_inexact(number: Any) -> bool:
     """Whether `number` is a float."""
-    return not is_exact(number)
+    return not _asks_exact(number)
 
 
 @library.define("exact-integer?")
 def _is_exact_integer(value: Any) -> Any:
     """Whether `value` is an exact whole number."""
-    return is_number(value) and is_exact(value) and _is_integer(value)
+    return is_number(value) and _asks_exact(value) and _is_integer(value)
 
 
 @library.define("exact-rational?")
 def _is_exact_rational(value: Any) -> bool:
     """Whether `value` is an exact integer or fraction."""
-    return is_number(value) and is_exact(value)
+    return is_number(value) and _asks_exact(value)
 
 
 @library.define("finite?")

@@ -19,6 +19,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.procedures import Library, boxed
 from eshkol_lang.ops import sampling
 from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.op import current_handler, execute
 
 library = Library()
 
@@ -50,6 +51,8 @@ def generating(key: Any = None) -> Iterator[Tensor]:
 def next_key() -> Tensor:
     """A new key from the generator."""
     state = generator()
+    if current_handler() is not execute:
+        raise places.stop("a random draw is made in", "turn it off: for dropout, pass :training #f")
     places.before_write(state, "a random draw")
     state.array, key = sampling.split_key(state.array, 2)
     return Tensor(key)

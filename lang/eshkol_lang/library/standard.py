@@ -33,6 +33,8 @@ from eshkol_lang.transforms import (
     calculus,
     checkpointing,
     differentiation,
+    jacobians,
+    products,
     rules,
     staging,
 )
@@ -89,6 +91,8 @@ BASE = BuiltinModule(
         **arithmetic.library,
         **types.FORMS,
         **differentiation.library,
+        **products.library,
+        **jacobians.library,
         **calculus.library,
         **kinds.library,
         **records.library,
@@ -101,6 +105,7 @@ BASE = BuiltinModule(
 
 _AUTODIFF = {
     **differentiation.shaped_library,
+    **jacobians.shaped_library,
     **batching.library,
     **checkpointing.FORMS,
     **rules.library,

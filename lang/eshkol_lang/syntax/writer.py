@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from eshkol_lang import places
 from eshkol_lang.data import (
     NIL,
     Bytevector,
@@ -31,6 +32,7 @@ from eshkol_lang.syntax.numerals import parse_number, spell_number
 from eshkol_lang.syntax.reader import CHARACTER_NAMES, ESCAPES, WORD
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import concrete, type_of
+from eshkol_lang.tensors.sizes import Size
 
 _ESCAPED = {character: "\\" + letter for letter, character in ESCAPES.items()}
 _NAMED = {character: name for name, character in CHARACTER_NAMES.items()}
@@ -50,6 +52,14 @@ def write(value: Any, *, shared: bool = False) -> str:
     A part that contains itself gets a label, and with `shared` so does any that occurs twice.
     """
     return "".join(_Writer(readable=True, labelled=_repeated(value, shared)).pieces(value))
+
+
+def in_message(value: Any) -> str:
+    """Return `value` as `write` does, or a description if a trace hides its numbers."""
+    try:
+        return write(value)
+    except places.TraceStopped:
+        return mention(value)
 
 
 def mention(value: Any) -> str:
@@ -167,6 +177,8 @@ class _Writer:
                 return _character(value.name) if self.readable else value.name
             case Tensor() | Scalar():
                 return self._array(value)
+            case Size() if self.elements:
+                raise places.stop("a free size becomes text in")
             case Bytevector():
                 return f"#u8({' '.join(map(str, value.items))})"
             case EshkolError():
@@ -177,6 +189,8 @@ class _Writer:
 
     def _array(self, value: Tensor | Scalar) -> str:
         array = concrete(value.array) if self.elements or isinstance(value, Scalar) else None
+        if array is None and self.elements:
+            raise places.stop("a traced value becomes text in")
         if array is None:
             kind = "number" if isinstance(value, Scalar) else f"tensor {type_of(value.array)}"
             return f"#<{kind}>"

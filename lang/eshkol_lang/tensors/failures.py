@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,23 +26,47 @@ class Failure(NamedTuple):
     witness: jax.Array
 
 
-_codes: dict[tuple[str, str, Span | None], int] = {}
-_pending: ContextVar[list[Failure] | None] = ContextVar("pending", default=None)
+_codes: dict[tuple[type, str, str, Span | None], int] = {}
+_errors: list[Callable[[Any], EshkolError]] = []
+"""For each code, what makes its error from the witness."""
+
+_pending: ContextVar[tuple[list[Failure], ...]] = ContextVar("pending", default=())
+
+
+def _code_for(error: EshkolError, make: Callable[[Any], EshkolError]) -> int:
+    if (key := (type(error), error.code, error.message, error.span)) not in _codes:
+        _errors.append(make)
+        _codes[key] = len(_errors)
+    return _codes[key]
 
 
 def require(valid: jax.Array, values: jax.Array, code: str, message: str) -> None:
     """Fail unless all of `valid` holds. `{}` in `message` is the first invalid of `values`."""
     if 0 not in valid.shape:
-        number = _codes.setdefault((code, message, site.span), len(_codes) + 1)
-        report(_first_invalid(valid, values, number))
+        span = site.span
+
+        def make(witness: Any) -> EshkolError:
+            return EshkolError(code, message.replace("{}", str(witness)), span=span)
+
+        report(_first_invalid(valid, values, _code_for(make("{}"), make)))
 
 
 def defer(error: EshkolError) -> None:
     """Report `error` if the code being traced is run. The caller must be `collect`ing."""
-    number = _codes.setdefault((error.code, error.message, error.span), len(_codes) + 1)
-    pending = _pending.get()
-    assert pending is not None
-    pending.append(Failure(jnp.asarray(number, "int32"), jnp.asarray(0, int)))
+    callers = list(error.callers)
+
+    def again(_: Any) -> EshkolError:
+        error.callers = list(callers)
+        return error.with_traceback(None)
+
+    number = _code_for(error, again)
+    _pending.get()[-1].append(Failure(jnp.asarray(number, "int32"), jnp.asarray(0, int)))
+
+
+def none_so_far() -> jax.Array:
+    """Return whether the code being traced has come this far without a failure."""
+    codes = [failure.code for pending in _pending.get() for failure in pending]
+    return ~jnp.any(jnp.asarray(codes, "int32") != 0)
 
 
 @jax.jit
@@ -64,17 +88,16 @@ def report(failure: Failure | None) -> None:
         failure = _first(failure)
     number = concrete(failure.code)
     if number is None:
-        if (pending := _pending.get()) is not None:
-            pending.append(failure)
+        if _pending.get():
+            _pending.get()[-1].append(failure)
     elif number:
-        code, message, span = list(_codes)[int(number) - 1]
-        raise EshkolError(code, message.replace("{}", str(concrete(failure.witness))), span=span)
+        raise _errors[int(number) - 1](concrete(failure.witness))
 
 
 def collect(run: Callable[[], Result]) -> tuple[Result, Failure | None]:
     """Return the result of `run`, and the first of the failures that it could not raise."""
     pending: list[Failure] = []
-    token = _pending.set(pending)
+    token = _pending.set((*_pending.get(), pending))
     try:
         result = run()
     finally:

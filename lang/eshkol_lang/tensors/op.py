@@ -1,4 +1,4 @@
-"""An op is defined once, and calling it is an effect.
+"""Ops: each is defined once, and calling it is an effect.
 
 A call's arguments are bound, given their dtypes, and passed to the current handler. The default
 handler computes with JAX. Others check, record or change the call.
@@ -21,7 +21,7 @@ import numpy as np
 from eshkol_lang.data import Scalar
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, rules, sizes
+from eshkol_lang.tensors import dtypes, failures, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, is_constant, literal, type_of
 from eshkol_lang.tensors.parameters import (
     REQUIRED,
@@ -269,9 +269,22 @@ def as_array(value: Any, dtype: dtypes.DType) -> Any:
     if not any(issubclass(kind, Scalar | sizes.Size) for kind in kinds):
         return _constant(elements, dtype)
     if elements.ndim == 0:
-        return as_array(elements.item().array, dtype)
+        return as_array(_within_range(elements.item().array, dtype), dtype)
     rows = [as_array(Numbers(elements[i, ...]), dtype) for i in range(len(elements))]
     return stack(rows)
+
+
+def _within_range(number: Any, dtype: dtypes.DType) -> Any:
+    """Return a traced integer, having checked, as for a plain one, that `dtype` can hold it."""
+    is_whole = dtypes.is_integer(number.dtype) and dtypes.is_integer(dtype)
+    if is_whole and isinstance(number, jax.Array) and not np.can_cast(number.dtype, dtype):
+        fits = (number.astype(dtype).astype(number.dtype) == number) & (
+            (number >= 0) | (dtype.kind == "i")
+        )
+        failures.require(
+            fits, number, "out-of-range", f"{{}} does not fit in {dtypes.name_of(dtype)}"
+        )
+    return number
 
 
 def _constant(elements: np.ndarray, dtype: dtypes.DType) -> np.ndarray:

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from eshkol_lang import ops
 from eshkol_lang.data import Scalar, Tensor, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
-from eshkol_lang.evaluator.machine import Procedure
+from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, Transformed, as_number, is_number
 from eshkol_lang.library import arithmetic, elements
 from eshkol_lang.library.kinds import inexact, is_exact
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import sizes
 from eshkol_lang.transforms import trees
-from eshkol_lang.transforms.differentiation import derivative, hessian, jacobian, jvp, operator
+from eshkol_lang.transforms.differentiation import operator
+from eshkol_lang.transforms.jacobians import hessian, jacobian
 from eshkol_lang.transforms.points import is_numeric, packed
+from eshkol_lang.transforms.products import jvp
 from eshkol_lang.transforms.scalars import SeriesTape, attempt
 from eshkol_lang.transforms.tape import TapedTensor
 
 library = Library()
+
+_HIGHEST_ORDER = 170  # The next factorial is beyond a float.
 
 
 def _trace(name: str, derivatives: Any) -> Any:
@@ -79,8 +84,9 @@ def _directional_derivative(f: Procedure, point: Any, direction: Any) -> Any:
 
 
 def _series(f: Procedure, x: Any, order: int) -> list[Any] | None:
-    if order < 0:
-        raise EshkolError("out-of-range", f"there is no derivative of order {order}")
+    if order < 0 or (order > _HIGHEST_ORDER and not is_exact(x)):
+        message = f"the order of a derivative is from 0 to {_HIGHEST_ORDER}, got {order}"
+        raise EshkolError("out-of-range", message)
 
     def expand() -> list[Any] | None:
         tape = SeriesTape()
@@ -93,8 +99,12 @@ def _series(f: Procedure, x: Any, order: int) -> list[Any] | None:
     return attempt(expand) if is_number(x) else None
 
 
-def _derived(k: machine.Frame, f: Procedure, arguments: Any) -> machine.Step:
-    return machine.give(derivative(f, *arguments), k)
+def _nested(k: Frame, f: Procedure, point: Sequence[Any], order: int) -> Step:
+    """Give the list of `f`'s derivatives up to `order`, from one call of it."""
+    if order == 0:
+        return machine.give(make_list([machine.call(f, *point)]), k)
+    lower, slopes = jvp(Transformed(_nested, f, order - 1), *point, 1).items
+    return machine.give(make_list([*lower, list(slopes)[-1]]), k)
 
 
 @library.define("derivative-n")
@@ -102,18 +112,16 @@ def _derivative_n(f: Procedure, x: Any, order: int) -> Any:
     """The derivative of `f` of the given `order` at the number `x`."""
     if series := _series(f, x, order):
         return arithmetic.multiply(series[-1], math.factorial(order))
-    for _ in range(order):
-        f = Transformed(_derived, f)
-    return machine.call(f, x)
+    return list(machine.call(Transformed(_nested, f, order), x))[-1]
 
 
 @library.define("taylor")
 def _taylor(f: Procedure, x: Any, order: int) -> Any:
     """The list of the Taylor coefficients of `f` at the number `x`, up to `order`."""
-    return make_list(
-        _series(f, x, order)
-        or [arithmetic.divide(_derivative_n(f, x, n), math.factorial(n)) for n in range(order + 1)]
-    )
+    if series := _series(f, x, order):
+        return make_list(series)
+    derivatives = enumerate(machine.call(Transformed(_nested, f, order), x))
+    return make_list([arithmetic.divide(each, math.factorial(n)) for n, each in derivatives])
 
 
 @library.define("stop-gradient")

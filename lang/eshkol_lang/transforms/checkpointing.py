@@ -31,8 +31,9 @@ def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any])
             return procedure.enter(arguments, k)
         if RETURN in region.pattern:
             arrays = jax.checkpoint(lambda: jaxpr_as_fun(region.jaxpr)())()
-            outcome = regions.perform(regions.fill(region.pattern, arrays))
-            return machine.give(outcome[RETURN].items[1], k)
+            outcome = regions.fill(region.pattern, arrays)
+            if not regions.has_failed(outcome):  # Otherwise the code may yet handle its error.
+                return machine.give(regions.perform(outcome)[RETURN].items[1], k)
     return procedure.enter(arguments, k)
 
 

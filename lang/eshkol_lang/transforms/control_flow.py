@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from eshkol_lang import places
 from eshkol_lang.data import Scalar, Tensor, Values
 from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.procedures import Closure
 from eshkol_lang.tensors import dtypes, failures
@@ -31,6 +32,7 @@ UNROLLED_TURNS = 16
 """A loop with a known count of more turns is rolled up, even if no tensor decides it."""
 
 _MAX_UNROLLED = 64
+_MAX_KEPT_BYTES = 2**30
 
 
 def can_stage() -> bool:
@@ -102,7 +104,7 @@ def _finish(procedure: Closure, ends: Outcome, loops: Loops) -> Outcome:
     turns = _turns(procedure, ends[procedure].items[1].items)
     try:
         loop = _Loop(procedure, ends, loops)
-        return regions.perform(loop.scan(turns) if turns else loop.repeat())
+        return regions.perform(loop.run(turns))
     except places.TraceStopped as reason:
         # A turn may need its counter or its list as plain values, and those may end the loop.
         for _ in range(min(turns or _MAX_UNROLLED, _MAX_UNROLLED)):
@@ -155,7 +157,11 @@ class _Loop:
             for key, part in self.pattern.items()
             for slot in (patterns.slots(part) if key is not FAILURE else ())
         ]
-        exact = [s for s in slots if s.kind is Scalar and dtypes.is_integer(s.type.dtype)]
+        exact = [
+            slot
+            for slot in slots
+            if slot.kind is Ratio or (slot.kind is Scalar and dtypes.is_integer(slot.type.dtype))
+        ]
         is_traced = not all(map(is_constant, self.turn.jaxpr.consts))
         return len(exact) == 1 and (is_traced or any(slot.kind is Tensor for slot in slots))
 
@@ -173,13 +179,23 @@ class _Loop:
         state = regions.fill(self.pattern, arrays)
         return {key: value for key, value in state.items() if key is not self.procedure}
 
-    def repeat(self) -> Outcome:
-        if "reverse" in modes.current():
+    def run(self, turns: int | None) -> Outcome:
+        """Only a `scan` has a gradient, but it takes all its turns, and keeps a state for each."""
+        active = modes.current()
+        kept = (turns or 0) * sum(array.nbytes + 8 for array in self.start)
+        if turns and active & {"reverse", "unknown"} and kept <= _MAX_KEPT_BYTES:
+            return self.scan(turns)
+        if "reverse" in active:
+            count = "too great a count" if turns else "no known count"
             raise places.stop(
-                "the gradient of a loop with no known count is taken in",
-                "bound the loop with :max-steps",
+                f"the gradient of a loop with {count} is taken in",
+                "bound a named let, do or while with :max-steps",
             )
-        return self._outcome(jax.lax.while_loop(self._is_going, self._next, self.start))
+        # After a failure its state means nothing, and it might never end.
+        is_sound = failures.none_so_far()
+        return self._outcome(
+            jax.lax.while_loop(lambda xs: is_sound & self._is_going(xs), self._next, self.start)
+        )
 
     def scan(self, turns: int) -> Outcome:
         def step(arrays: list[Any], _: None) -> tuple[list[Any], None]:

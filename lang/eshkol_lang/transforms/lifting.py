@@ -15,10 +15,10 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import as_number, is_number
 from eshkol_lang.library.elements import dtype_of
 from eshkol_lang.tensors import dtypes, failures
-from eshkol_lang.tensors.abstract import concrete, is_constant
+from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
-from eshkol_lang.transforms import modes, trees
+from eshkol_lang.transforms import modes, tape, trees
 from eshkol_lang.transforms.recording import Run, Transformation, lowered
 
 
@@ -45,20 +45,19 @@ def differentiate(
     how: Transformation, mode: modes.Mode, run: Run, inputs: Sequence[Any], *extras: Any
 ) -> Any:
     """Return the arrays that `how` makes of `run` at `inputs`."""
-    is_outermost = not modes.current()
+    if places.is_tracing(tape.PURPOSE):  # A tape's numbers cannot hold those of a later trace.
+        raise places.stop("JAX is needed in")
     with modes.differentiating(mode):
         if current_handler() is not execute:
             return lowered(how, run, inputs, extras)
         watched = _Watched(run)
-        arrays = jax.tree.map(jnp.asarray, (list(inputs), *extras))
-        try:
-            result, (failure, primals) = how(watched, *arrays)
-        except (EshkolError, machine.Escape) as departure:
-            if is_outermost:  # Otherwise the values would lose the outer derivative.
-                watched.abandon(list(vars(departure).values()))
-            raise
+        result, (failure, primals) = how(
+            watched, *jax.tree.map(jnp.asarray, (list(inputs), *extras))
+        )
     watched.settle(primals)
     failures.report(failure)
+    if watched.departure:
+        raise watched.departure
     return result
 
 
@@ -66,6 +65,7 @@ class _Watched:
     """A function may store a traced value outside itself, as when it logs its loss.
 
     Such a value must not outlive the trace, so it becomes a result, and is then put in its place.
+    An error or an escape can carry such values too, so that `departure` waits until they are.
     """
 
     def __init__(self, run: Run) -> None:
@@ -73,13 +73,24 @@ class _Watched:
         self.journal: places.Journal = {}
         self.start = 0
         self.stored: list[Any] = []
+        self.departure: Exception | None = None
 
     def __call__(self, arrays: list[Any]) -> tuple[list[Any], Any]:
         with places.tracing(None, journal=self.journal) as trace:
             self.start = trace.start
-            outputs, failure = failures.collect(lambda: self.run(arrays))
-        self.stored = list(self._traced_values([]))
+            outputs, failure = failures.collect(lambda: self._outputs(arrays))
+        carried = list(vars(self.departure).values()) if self.departure else []
+        self.stored = list(self._traced_values(carried))
         return [*map(jnp.asarray, outputs)], (failure, [each.array for each in self.stored])
+
+    def _outputs(self, arrays: list[Any]) -> list[Any]:
+        try:
+            return self.run(arrays)
+        except (EshkolError, machine.Escape) as departure:
+            if isinstance(departure, places.TraceStopped) and places.is_tracing():
+                raise
+            self.departure = departure
+            return [0.0]
 
     def _traced_values(self, carried: list[Any]) -> Iterator[Any]:
         waiting, seen = list[Any]([*self.journal, *carried]), set()
@@ -94,7 +105,7 @@ class _Watched:
             if type(value) in (Tensor, Scalar):
                 yield from [] if is_constant(value.array) else [value]
             else:
-                waiting += value.contents() if is_place else (trees.branch(value) or ((), ()))[1]
+                waiting += _parts(value)
 
     def settle(self, primals: Sequence[Any]) -> None:
         for value, array in zip(self.stored, primals, strict=True):
@@ -104,7 +115,8 @@ class _Watched:
                 [as_number(x.array) if type(x) is Scalar else x for x in place.contents()]
             )
 
-    def abandon(self, carried: list[Any]) -> None:
-        """After an error or an escape there are no results, but the values may be known."""
-        self.stored = [x for x in self._traced_values(carried) if concrete(x.array) is not None]
-        self.settle([concrete(each.array) for each in self.stored])
+
+def _parts(value: Any) -> Sequence[Any]:
+    if isinstance(value, places.Place):
+        return value.contents()
+    return node[1] if (node := trees.branch(value)) else ()

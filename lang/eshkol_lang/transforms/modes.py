@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-Mode = Literal["forward", "reverse"]
+Mode = Literal["forward", "reverse", "unknown"]
+"""It is "unknown" while Python code compiles a model, because that code may differentiate it."""
 
 _modes: ContextVar[frozenset[Mode]] = ContextVar("modes", default=frozenset())
 

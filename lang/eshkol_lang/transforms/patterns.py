@@ -12,10 +12,11 @@ from fractions import Fraction
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from eshkol_lang import places
 from eshkol_lang.data import Record, Scalar, Tensor
-from eshkol_lang.evaluator.branching import Truth
+from eshkol_lang.evaluator.branching import Ratio, Truth
 from eshkol_lang.evaluator.procedures import Closure, Transformed
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
@@ -30,7 +31,7 @@ ABSENT = object()
 
 @dataclass(frozen=True)
 class Slot:
-    """`kind` is `Tensor`, `Scalar` or `Truth`."""
+    """`kind` is `Tensor`, `Scalar`, `Ratio` or `Truth`."""
 
     kind: Callable[[Any], Any]
     type: TensorType
@@ -83,12 +84,14 @@ def _slot_for(value: Any) -> Slot | None:
         return Slot(Tensor, type_of(value.array))
     if isinstance(value, bool | Truth):
         return Slot(Truth, TensorType(dtypes.BOOL, ()))
+    if isinstance(value, Ratio | Fraction):
+        return Slot(Ratio, TensorType(dtypes.in_effect(dtypes.F64), ()))
     whole = dtypes.in_effect(dtypes.I64)
     if isinstance(value, Scalar):
         is_whole = dtypes.is_integer(value.array.dtype)
     elif type(value) is int and abs(value) < jnp.iinfo(whole).max / 2:
         is_whole = True
-    elif type(value) is float or (type(value) is Fraction and float(value) == value):
+    elif type(value) is float:
         is_whole = False
     else:
         return None
@@ -107,7 +110,7 @@ def unify(first: Any, second: Any) -> Any:
         children = list(map(unify, node[1], others))
         is_covered = _unchanged(children, node[1]) and not isinstance(first, places.Place)
         joined: Any = first if is_covered else Nest(trees.rebuilt(model, children))
-    elif slot := _wider(_slot_for(first), _slot_for(second)):
+    elif slot := _wider(first, second) or _wider(second, first):
         joined = first if slot == first else slot
     else:
         raise places.stop(
@@ -133,16 +136,19 @@ def _same(first: Any, second: Any) -> bool:
     )
 
 
-def _wider(first: Slot | None, second: Slot | None) -> Slot | None:
-    if first is None or second is None or first.type.shape != second.type.shape:
+def _wider(first: Any, second: Any) -> Slot | None:
+    """Return the slot of `first`, if it can hold `second` too."""
+    wide, narrow = _slot_for(first), _slot_for(second)
+    if wide is None or narrow is None or wide.type.shape != narrow.type.shape:
         return None
-    for wide, narrow in ((first, second), (second, first)):
-        holds_it = wide.type == narrow.type or (
-            narrow.kind is Scalar and dtypes.is_float(wide.type.dtype)
-        )
-        if holds_it and wide.kind in (Tensor, narrow.kind):
-            return wide
-    return None
+    if wide == narrow or (wide.kind is Tensor and wide.type == narrow.type):
+        return wide
+    if narrow.kind is not Scalar or not dtypes.is_float(wide.type.dtype):
+        return None
+    if type(second) in (int, float):
+        with np.errstate(over="ignore"):
+            return wide if float(wide.type.dtype.type(second)) == second else None
+    return None if wide.kind is Tensor else wide
 
 
 def _copied(value: Any) -> Any:

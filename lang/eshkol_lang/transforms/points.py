@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from eshkol_lang.tensors.sizes import Size, differ, show_shape
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of, is_real, like
 from eshkol_lang.transforms.tape import Taped, TapedTensor
+
+Function = Callable[[Any], Any]
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -104,6 +106,33 @@ class Point:
 
     def _misfit(self, expected: Any, found: Any) -> EshkolError:
         return misfit(self.name, mention(expected), found)
+
+
+class Lifted:
+    """A function of a point as a function of arrays. It keeps the `result` that it gave."""
+
+    def __init__(self, function: Function, point: Point) -> None:
+        self.function, self.point = function, point
+        self.result: Any = None
+        self.outputs: list[Any] = []
+
+    def __call__(self, arrays: list[Any]) -> list[Any]:
+        self.result = self.function(self.point.traced(arrays))
+        self.outputs = trees.leaves(self.result, is_real)
+        if not self.outputs:
+            message = (
+                f"{self.point.name} needs a function that gives floats, got {mention(self.result)}"
+            )
+            raise EshkolError("not-differentiable", message)
+        return [array_of(output) for output in self.outputs]
+
+    def value(self, arrays: Sequence[Any]) -> Any:
+        return trees.refill(self.result, is_real, map(like, self.outputs, arrays))
+
+    def slopes(self, values: Sequence[Any]) -> Any:
+        supply = iter(values)
+        leaves = [is_real(leaf) and next(supply) for leaf in trees.leaves(self.result, is_numeric)]
+        return trees.refill(self.result, is_numeric, leaves)
 
 
 def misfit(name: str, expected: str, found: Any) -> EshkolError:

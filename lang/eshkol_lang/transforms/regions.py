@@ -21,6 +21,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import DATA, Frame, Procedure, Step
 from eshkol_lang.tensors import failures
+from eshkol_lang.tensors.abstract import concrete
 from eshkol_lang.transforms import patterns
 from eshkol_lang.transforms.patterns import ABSENT
 
@@ -79,6 +80,11 @@ def perform(outcome: Outcome) -> Outcome:
     if FAILURE in outcome:
         failures.report(failures.Failure(*map(array_of, outcome[FAILURE].items)))
     return {key: value for key, value in outcome.items() if _is_end(key)}
+
+
+def has_failed(outcome: Outcome) -> bool:
+    """Return whether `outcome` is known to be a failure."""
+    return FAILURE in outcome and bool(concrete(array_of(outcome[FAILURE].items[0])))
 
 
 def array_of(value: Any) -> Any:

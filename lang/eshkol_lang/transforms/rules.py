@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -36,11 +36,16 @@ def _is_traced(leaf: Any) -> bool:
     return isinstance(leaf, Tensor | Scalar) and not is_constant(leaf.array) and is_real(leaf)
 
 
-def _sealed(arrays: Sequence[Any]) -> Any:
+@contextmanager
+def _sealed(arguments: Any) -> Iterator[None]:
     """JAX may trace a rule at any time. Only on known values is it run just once."""
-    if all(concrete(array) is not None for array in arrays):
-        return nullcontext()
-    return places.tracing("part of a custom rule", staged=True)
+    arrays = [leaf.array for leaf in trees.leaves(arguments, _is_traced)]
+    is_known = all(concrete(array) is not None for array in arrays)
+    purpose = None if is_known else "part of a custom rule"
+    with places.tracing(purpose, staged=not is_known, journal={} if is_known else None) as trace:
+        trace.pinned.update(trees.leaves(arguments, lambda leaf: isinstance(leaf, Tensor)))
+        yield
+        trace.pinned.clear()
 
 
 class _Call:
@@ -62,10 +67,8 @@ class _Call:
         return trees.refill(self.arguments, self._is_variable, map(like, self.variables, arrays))
 
     def value(self, *arrays: Any) -> tuple[list[Any], Any]:
-        with _sealed(arrays):
-            self.result, failure = failures.collect(
-                lambda: machine.call(self.procedure, *self._given(arrays))
-            )
+        with _sealed(given := self._given(arrays)):
+            self.result, failure = failures.collect(lambda: machine.call(self.procedure, *given))
         leaves = trees.leaves(self.result, is_numeric)
         if not all(map(is_real, leaves)):
             raise EshkolError("not-differentiable", f"{self.name} needs a result of floats")
@@ -78,8 +81,7 @@ class _Call:
     def _apply_rule(
         self, arguments: Sequence[Any], read: Callable[[Any], list[Any]], models: Sequence[Any]
     ) -> list[Any]:
-        given = [leaf.array for leaf in trees.leaves(make_list(arguments), _is_traced)]
-        with _sealed(given):
+        with _sealed(make_list(arguments)):
             result, failure = failures.collect(lambda: machine.call(self.rule, *arguments))
         pairs = zip(read(result), models, strict=True)
         arrays = [jnp.asarray(fitted(self.name, part, model)) for part, model in pairs]

@@ -10,12 +10,13 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from eshkol_lang import ops, places
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.library.arithmetic import ON_NUMBERS, add, atan2, divide, multiply, negate, sign
 from eshkol_lang.library.arithmetic import subtract as minus
 from eshkol_lang.library.elements import plain
 from eshkol_lang.tensors.op import Op
-from eshkol_lang.transforms.tape import Tape, Taped
+from eshkol_lang.transforms.tape import PURPOSE, Tape, Taped
 
 Result = TypeVar("Result")
 
@@ -81,12 +82,18 @@ _STEPWISE = {
 }
 
 
+def _real(number: Any) -> Any:
+    if type(number) is complex:
+        raise EshkolError("not-differentiable", "a complex number cannot be differentiated")
+    return number
+
+
 def attempt(differentiate: Callable[[], Result]) -> Result | None:
     """Return what `differentiate` gives, or None, with nothing changed, if a tape will not do."""
     if places.is_staging():
         return None
     try:
-        with places.tracing("differentiated"):
+        with places.tracing(PURPOSE):
             return differentiate()
     except (places.TraceStopped, machine.Escape):
         return None
@@ -105,7 +112,7 @@ class ReverseTape(Tape):
 
     def apply(self, op: Op, operands: Sequence[Any]) -> Any:
         values = [self.value_of(operand) for operand in operands]
-        result = ON_NUMBERS[op](*values)
+        result = _real(ON_NUMBERS[op](*values))
         if op in _STEPWISE:
             return result
         pairs = zip(operands, _PARTIALS[op], strict=True)
@@ -142,8 +149,12 @@ class SeriesTape(Tape):
             return self.number(_product(series[0], series[-1]))
         if op is ops.divide:
             return self.number(_ratio(*series))
-        if op is ops.power and self.holds(operands[1]):
-            return ON_NUMBERS[ops.exp](multiply(operands[1], ON_NUMBERS[ops.log](operands[0])))
+        value = _real(ON_NUMBERS[op](*(each[0] for each in series)))
+        if op is ops.power and all(map(self.holds, operands)):  # Two partials would branch.
+            through_log = ON_NUMBERS[ops.exp](
+                multiply(operands[1], ON_NUMBERS[ops.log](operands[0]))
+            )
+            return self.number([value, *through_log.mark[1:]])
         # The chain rule gives the result's derivative from series that are one term shorter.
         shorter = [self.number(each[:-1]) for each in series]
         shorter = [s if self.holds(x) else x for s, x in zip(shorter, operands, strict=True)]
@@ -155,7 +166,7 @@ class SeriesTape(Tape):
         integrated = (
             divide(add(*column), n) for n, column in enumerate(zip(*terms, strict=True), 1)
         )
-        return self.number([ON_NUMBERS[op](*(each[0] for each in series)), *integrated])
+        return self.number([value, *integrated])
 
 
 def _differentiated(series: Sequence[Any]) -> list[Any]:

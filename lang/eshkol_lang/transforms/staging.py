@@ -9,19 +9,22 @@ from __future__ import annotations
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
-from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.data import Record, Scalar, Tensor, Values
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
-from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number, code_of
+from eshkol_lang.tensors import failures
 from eshkol_lang.tensors.op import current_handler, execute, is_watched
 from eshkol_lang.transforms import modes, trees
+from eshkol_lang.transforms.loosening import History, with_floats_loose
 from eshkol_lang.transforms.survey import Survey
 
 library = Library()
@@ -38,7 +41,7 @@ def jit(procedure: Procedure) -> Procedure:
 
 @library.define("why-interpreted")
 def _why_interpreted(procedure: Procedure, *arguments: Any) -> Any:
-    """`#f` if `jit` can compile this call, and else the reason as a string. It runs nothing."""
+    """`#f` if `jit` can trace this call, and else the reason as a string. It runs nothing."""
     places.before_effect("why-interpreted")
     if isinstance(procedure, Transformed) and procedure.act is _call_compiled:
         procedure = procedure.procedure
@@ -72,14 +75,13 @@ def _call_when_repeated(k: Frame, procedure: Procedure, arguments: Sequence[Any]
     if _can_compile() and not modes.current():
         if len(_sightings) > _CACHE_SIZE**2:
             _sightings.clear()
-        _sightings[kind := hash(Survey(procedure, arguments, trace_floats=True).key)] += 1
+        _sightings[kind := hash(Survey(procedure, with_floats_loose(arguments)).key)] += 1
         if _sightings[kind] > _REPEATS:
             return _call_compiled(k, procedure, arguments)
     return procedure.enter(arguments, k)
 
 
 _FAILED = object()
-
 
 _Builder = Callable[[list[Any], list[Any]], Any]
 """Makes a part of a call's result, from its new tensors and numbers and the surveyed objects."""
@@ -92,46 +94,50 @@ class _Program:
         self._survey: Survey | None = survey
         self._function = jax.jit(self._trace)
         try:
-            self._function.trace(*survey.inputs())
+            self._function.trace([variable.array for variable in survey.variables])
         finally:
             self._survey = None
 
-    def _trace(self, arrays: list[Any], numbers: list[Any]) -> Any:
+    def _trace(self, arrays: list[Any]) -> Any:
         survey = self._survey
         assert survey is not None
-        originals = [tensor.array for tensor in survey.tensors]
-        scalars = (Scalar(jax.numpy.asarray(n, dtypes.in_effect(dtypes.F64))) for n in numbers)
-        arguments = [next(scalars) if survey.is_traced(a) else a for a in survey.arguments]
+        originals = [variable.array for variable in survey.variables]
         try:
             with places.tracing("compiled", staged=True) as trace:
-                for tensor, array in zip(survey.tensors, arrays, strict=True):
-                    tensor.array = array
-                trace.writable.update(survey.tensors)
+                for variable, array in zip(survey.variables, arrays, strict=True):
+                    variable.array = array
+                trace.writable.update(v for v in survey.variables if isinstance(v, Tensor))
                 result, failure = failures.collect(
-                    lambda: machine.call(survey.procedure, *arguments)
+                    lambda: machine.call(survey.procedure, *survey.arguments)
                 )
                 computed = self._take_apart(result, survey)
-            pairs = enumerate(zip(survey.tensors, arrays, strict=True))
-            written = {i: t.array for i, (t, array) in pairs if t.array is not array}
+            pairs = enumerate(zip(survey.variables, arrays, strict=True))
+            written = {i: v.array for i, (v, array) in pairs if v.array is not array}
             return computed, written, failure
         finally:
-            for tensor, original in zip(survey.tensors, originals, strict=True):
-                tensor.array = original
+            for variable, original in zip(survey.variables, originals, strict=True):
+                variable.array = original
 
     def _take_apart(self, result: Any, survey: Survey) -> list[Any]:
         computed: dict[Tensor | Scalar, int] = {}
+        containers: set[places.Place] = set()
 
         def builder(value: Any) -> _Builder:
-            if (older := survey.positions.get(id(value))) is not None:
+            older = survey.positions.get(id(value))
+            if older is not None and not isinstance(value, Scalar | Record | Values):
                 return lambda _, objects: objects[older]
+            if isinstance(value, Ratio):
+                raise places.needs_constant("an exact fraction is the result of")
             if isinstance(value, Tensor | Scalar):
                 position = computed.setdefault(value, len(computed))
                 return lambda made, _: made[position]
-            if node := trees.branch(value):
+            is_place = isinstance(value, places.Place)
+            if (node := trees.branch(value)) and not (is_place and value in containers):
+                containers.update([value] if is_place else [])
                 make, parts = trees.maker(value), [*map(builder, node[1])]
                 return lambda made, objects: make([part(made, objects) for part in parts])
-            if isinstance(value, Closure | Transformed | machine.Continuation | places.Place):
-                raise places.stop("a new procedure, string or table is the result of")
+            if is_place or isinstance(value, Closure | Transformed | machine.Continuation):
+                raise places.stop("a new procedure, table or shared list is the result of")
             return lambda *_: value
 
         self._build = builder(result)
@@ -140,39 +146,47 @@ class _Program:
 
     def call(self, survey: Survey) -> Any:
         self._survey = survey  # JAX traces again for an array of another kind or device.
+        variables: list[Any] = survey.variables
         try:
-            arrays, written, failure = self._function(*survey.inputs())
+            arrays, written, failure = self._function([variable.array for variable in variables])
             failures.report(failure)
         except (EshkolError, UnexpectedTracerError):
             return _FAILED
         finally:
             self._survey = None
         for position in written:
-            places.before_write(survey.tensors[position], "an assignment")
+            places.before_write(variables[position], "an assignment")
         for position, array in written.items():
-            survey.tensors[position].array = array
+            variables[position].array = array
         made = [wrap(array) for wrap, array in zip(self._wrappers, arrays, strict=True)]
         return self._build(made, survey.objects)
 
 
 _programs: OrderedDict[Hashable, _Program | EshkolError] = OrderedDict()
+_histories: WeakKeyDictionary[Any, History] = WeakKeyDictionary()
 
 
 def _compiled(
     procedure: Procedure, arguments: Sequence[Any]
 ) -> tuple[Survey, _Program | EshkolError]:
-    """Return the call's program, or why it has none. A float is fixed only if it has to be."""
-    survey = Survey(procedure, arguments, trace_floats=True)
-    program = _program_for(survey)
-    if isinstance(program, places.NeedsConstant) and survey.inputs()[1]:
-        survey = Survey(procedure, arguments, trace_floats=False)
+    """Return the call's program, or why it has none. A number is fixed only if it has to be."""
+    history = _histories.setdefault(code_of(procedure) or procedure, History())
+    if history.loose:
+        survey = Survey(procedure, history.loosened(arguments))
+        if isinstance(program := _program_for(survey), _Program):
+            return survey, program
+    survey = Survey(procedure, with_floats_loose(arguments))
+    if survey.key not in _programs:
+        history.note(arguments)
+    if isinstance(program := _program_for(survey), places.NeedsConstant):
+        survey = Survey(procedure, arguments)
         program = _program_for(survey)
     return survey, program
 
 
 def _program_for(survey: Survey) -> _Program | EshkolError:
-    if survey.obstacle:
-        return EshkolError("untraceable", survey.obstacle)
+    if survey.reaches_continuation:
+        return EshkolError("untraceable", "it refers to a continuation")
     program = _programs.get(survey.key)
     if program is None:
         try:

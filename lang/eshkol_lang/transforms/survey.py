@@ -36,19 +36,17 @@ def _contents(place: Place) -> Parts:
 
 
 class Survey:
-    """`key` says all about the `objects` but tensors' values, unless there is an `obstacle`.
-
-    With `trace_floats`, floats that are arguments themselves are treated as tensors are.
+    """`key` says all about the `objects` but the values of the `variables`: the tensors, and the
+    numbers that are traced. A call that `reaches_continuation` has no such key.
     """
 
-    def __init__(self, procedure: Procedure, arguments: Sequence[Any], trace_floats: bool) -> None:
-        self.procedure, self.arguments, self.trace_floats = procedure, arguments, trace_floats
+    def __init__(self, procedure: Procedure, arguments: Sequence[Any]) -> None:
+        self.procedure, self.arguments = procedure, arguments
         self.objects: list[Any] = []
-        self.tensors: list[Tensor] = []
+        self.variables: list[Tensor | Scalar] = []
         self.positions: dict[int, int] = {}
-        self.obstacle: str | None = None
-        given = [float if self.is_traced(argument) else argument for argument in arguments]
-        key = self._describe([random.generator(), procedure, *given])
+        self.reaches_continuation = False
+        key = self._describe([random.generator(), procedure, *arguments])
         precision = dtypes.in_effect(dtypes.F32), dtypes.in_effect(dtypes.F64)
         self.key = len(arguments), precision, modes.current(), *key
 
@@ -59,11 +57,11 @@ class Survey:
             kind = type(value)
             if id(value) in positions:
                 key.append(positions[id(value)])
-            elif kind is Tensor:
+            elif kind is Tensor or kind is Scalar:
                 positions[id(value)] = len(objects)
                 objects.append(value)
-                self.tensors.append(value)
-                key.append((value.array.dtype, value.array.shape))
+                self.variables.append(value)
+                key.append((kind, value.array.dtype, value.array.shape))
             elif kind in _PARTS or isinstance(value, Place):
                 positions[id(value)] = len(objects)
                 objects.append(value)
@@ -71,16 +69,6 @@ class Survey:
                 key.append((kind, description))
                 waiting += parts
             else:
-                if isinstance(value, Scalar | Continuation):
-                    self.obstacle = "it refers to a continuation or to a traced number"
+                self.reaches_continuation |= kind is Continuation
                 key.append((kind, repr(value) if kind in (float, complex) else value))
         return key
-
-    def is_traced(self, argument: Any) -> bool:
-        if type(argument) is Scalar:
-            return dtypes.is_float(argument.array.dtype)
-        return self.trace_floats and type(argument) is float
-
-    def inputs(self) -> tuple[list[Any], list[Any]]:
-        numbers = [getattr(a, "array", a) for a in self.arguments if self.is_traced(a)]
-        return [tensor.array for tensor in self.tensors], numbers

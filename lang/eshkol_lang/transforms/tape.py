@@ -15,6 +15,8 @@ from eshkol_lang import places
 from eshkol_lang.data import Scalar, Tensor
 from eshkol_lang.tensors.op import Op
 
+PURPOSE = "differentiated on a tape"
+
 _levels = itertools.count()
 
 

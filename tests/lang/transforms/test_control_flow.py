@@ -8,6 +8,7 @@ from eshkol_lang import places
 from eshkol_lang.data import Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
+from eshkol_lang.transforms import staging
 
 HALVE = "(let loop ([x x]) {} (if (< x 1) x (loop (/ x 2))))"
 
@@ -169,3 +170,49 @@ def test_compiled_code_sees_a_change_to_a_table_or_a_vector(shown):
         )
         == "(2 30)"
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("(for/fold ([s x]) ([i 30]) (if (<= (* i 1/10) 3/10) (+ s x) s))", "5"),
+        ("(for/fold ([s x]) ([i 100]) (+ s (floor (* 49 (/ i 49)))))", "4951"),
+        ("(guard (e [#t 'zero]) (for/fold ([s x]) ([i 30]) (+ s (/ 1 (- i 20)))))", "zero"),
+        ("(/ (if (> x 0) 1 2) 3)", "1/3"),
+        ("(sqrt (if (> x 0) -4 4))", "0+2i"),
+        ("(exact? (if (> x 0) 1 2.5))", "#t"),
+        ("(* (if (> x 0) 1e-9 (tensor 1 :dtype f16)) 1e9)", "1"),
+        ("(guard (e [#t 'wide]) (* (if (> x 0) 300 1) (ones 1 :dtype i8)))", "wide"),
+        ('(string-length (format "~a" x))', "1"),
+        ("(apply eq? ((jit (lambda () (let ([v (vector x)]) [v v])))))", "#t"),
+        (
+            '(guard (e [#t 0]) (when (> x 0) (error "!")) (let up ([y 0]) (if (> y x) y (up y))))',
+            "0",
+        ),
+        (
+            "(do ([i 0 (+ i 1)] [x x (/ x 2)]) ((or (= i 10000000000) (< x 1)) x))",
+            "0.5",
+        ),
+    ],
+)
+def test_compiled_code_keeps_what_is_exact_and_what_is_shared(body, expected, shown):
+    assert shown(f"(define (f x) {body}) [(f 1.0) ((jit f) 1.0)]") == f"({expected} {expected})"
+
+
+def test_finding_a_loops_count_draws_nothing(shown):
+    assert (
+        shown(
+            """(define (f x) (do ([i 0 (+ i 1)] [x x (+ x 1)]) ((> i (sum (rand 8))) x)))
+           (define (seeded f) (random-seed! 0) [(f 0.0) (random)])
+           (equal? (seeded f) (seeded (jit f)))"""
+        )
+        == "#t"
+    )
+
+
+def test_a_counter_that_keeps_changing_stops_causing_compilation(xla):
+    step = "(jit (lambda (batch rate) (if (= (mod batch.index 2) 0) (* rate batch.x) batch.x)))"
+    staging._programs.clear()
+    total = xla(f"(define f {step}) (for/sum ([i 20]) (vref (f (record :index i :x v) (+ i 1)) 0))")
+    assert total == sum(i + 1 if i % 2 == 0 else 1 for i in range(20))
+    assert len(staging._programs) <= 4

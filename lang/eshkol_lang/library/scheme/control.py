@@ -12,7 +12,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import DATA, PARENT, Frame, Procedure, Step, push
 from eshkol_lang.evaluator.procedures import Closure, Control, Library, Primitive
 from eshkol_lang.library.scheme import checks
-from eshkol_lang.syntax.writer import display, mention, write
+from eshkol_lang.syntax.writer import display, in_message, mention
 
 library = Library()
 
@@ -125,7 +125,7 @@ class ProgramError(EshkolError):
     """What `error` raises."""
 
     def __init__(self, reason: Any, irritants: tuple[Any, ...]) -> None:
-        super().__init__("error", " ".join([display(reason), *map(write, irritants)]))
+        super().__init__("error", " ".join([display(reason), *map(in_message, irritants)]))
         self.reason = reason
         self.irritants = irritants
 
