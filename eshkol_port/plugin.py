@@ -10,7 +10,14 @@ A plugin is a module in the entry point group `eshkol_port`, with one function:
 from typing import TYPE_CHECKING
 
 from eshkol_port._lazy import lazy_attributes
-from eshkol_port.protocols import Exporter, Importer, Optimizer, OptimizerSettings, Reference
+from eshkol_port.protocols import (
+    Exporter,
+    Importer,
+    Manifold,
+    Optimizer,
+    OptimizerSettings,
+    Reference,
+)
 from eshkol_port.registry import Registry, hookimpl
 
 if TYPE_CHECKING:
@@ -25,6 +32,7 @@ __all__ = [
     "Export",
     "Exporter",
     "Importer",
+    "Manifold",
     "Optimizer",
     "OptimizerSettings",
     "Port",

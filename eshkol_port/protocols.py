@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
+    from jax import Array
 
     from eshkol_port.model.export import Export
     from eshkol_port.model.port import Port
@@ -37,11 +38,50 @@ class Reference(Protocol):
         """Return the outputs by name, or raise `EshkolError` if it refuses these inputs."""
 
 
+class Manifold(Protocol):
+    """What training asks of the space that a weight lies in. Each method is a JAX function.
+
+    Leading axes count points. Any other method of a built-in manifold, such as `distance`, is
+    called by the Eshkol procedure of that name.
+    """
+
+    def project(self, x: Array, /) -> Array:
+        """Return the point of the manifold that `x` is brought to."""
+
+    def contains(self, x: Array, /) -> Array:
+        """Return whether each point lies on the manifold, up to rounding."""
+
+    def is_saturated(self, x: Array, /) -> Array:
+        """Return whether each point is as far out as `project` allows."""
+
+    def riemannian_gradient(self, x: Array, gradient: Array, /) -> Array:
+        """Return the tangent that stands for the `gradient` of a function of the coordinates."""
+
+    def inner(self, x: Array, u: Array, v: Array, /) -> Array:
+        """Return the inner product of two tangents at each point."""
+
+    def squared_speed(self, x: Array, v: Array, /) -> Array:
+        """Return, for each coordinate, the squared length of the part of `v` that it belongs to."""
+
+    def advance(self, x: Array, v: Array, carried: Array, /) -> tuple[Array, Array]:
+        """Return the point that a step `v` reaches, and the tangent `carried` there."""
+
+
 @dataclass(frozen=True)
 class OptimizerSettings:
-    """A `learning_rate` of None asks for the optimizer's own default."""
+    """None asks for the optimizer's own default.
+
+    `manifolds` takes the weights that train, by path, and gives the manifold of each that has one.
+    """
 
     learning_rate: float | None
+    steps: int = 100
+    schedule: str = "constant"
+    warmup: int = 0
+    momentum: float | None = None
+    weight_decay: float | None = None
+    clip_norm: float | None = None
+    manifolds: Callable[[Mapping[str, Array]], Mapping[str, Manifold]] | None = None
 
 
 class Optimizer(Protocol):

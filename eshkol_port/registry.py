@@ -84,6 +84,10 @@ class Registry:
     def optimizer(self, name: str, target: str) -> None:
         self._add("optimizer", name, target)
 
+    def manifold(self, name: str, target: str) -> None:
+        """Add a `Manifold`, made by calling the target with its parameters."""
+        self._add("manifold", name, target)
+
     def module(self, name: str, target: str, *, prelude: Sequence[str] = ()) -> None:
         """Add a `BuiltinModule`, which Eshkol source can require by `name`.
 

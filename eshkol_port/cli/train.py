@@ -22,11 +22,24 @@ def train(
         str, typer.Option(metavar="NAME|FILE.esk", help="mse, cross-entropy, or your own.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The new folder.")],
-    optimizer: Annotated[str, typer.Option(metavar="NAME", help="adam or sgd.")] = "adam",
+    optimizer: Annotated[
+        str, typer.Option(metavar="NAME", help="adam, adamw, sgd, or a plugin's.")
+    ] = "adam",
     lr: Annotated[
         float | None, typer.Option(help="The learning rate. Default: 1e-4 for adam, 1e-3 for sgd.")
     ] = None,
     steps: Annotated[int, typer.Option(help="How many updates to make.")] = 100,
+    schedule: Annotated[
+        str, typer.Option(metavar="NAME", help="How the rate falls: constant, linear or cosine.")
+    ] = "constant",
+    warmup: Annotated[int, typer.Option(help="The steps in which the rate rises.")] = 0,
+    momentum: Annotated[
+        float | None, typer.Option(help="Default: 0.9 for adam, 0 for sgd.")
+    ] = None,
+    weight_decay: Annotated[
+        float | None, typer.Option(help="Default: 0.01 for adamw, else 0.")
+    ] = None,
+    clip_norm: Annotated[float | None, typer.Option(help="The gradient's greatest length.")] = None,
     batch_size: Annotated[int | None, typer.Option(help="Default: 16.")] = None,
     loss_on: Annotated[
         str | None, typer.Option(metavar="OUTPUT", help="Default: the first float output.")
@@ -52,6 +65,11 @@ def train(
             optimizer=optimizer,
             learning_rate=lr,
             steps=steps,
+            schedule=schedule,
+            warmup=warmup,
+            momentum=momentum,
+            weight_decay=weight_decay,
+            clip_norm=clip_norm,
             batch_size=batch_size,
             loss_on=loss_on,
             class_axis=class_axis,

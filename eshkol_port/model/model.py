@@ -23,6 +23,7 @@ from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
 from eshkol_port.graph.graph import Graph
 from eshkol_port.model import folder, paths
+from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
 from eshkol_port.model.export import Export, exporter_for
 from eshkol_port.model.inputs import as_numbers, prepare
@@ -72,6 +73,8 @@ class Model:
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
             weights, self._roles = settle_weights(port.weights, self._program.declarations)
+            self._constraints = Constraints(self._program.declarations, weights)
+            weights = self._constraints.projected(weights, [*weights.keys() - port.weights.keys()])
             self._weights = {path: jnp.asarray(array) for path, array in weights.items()}
         paths.as_pytree(self._weights)  # Refuses paths that cannot nest.
 

@@ -5,7 +5,7 @@ A tensor argument is an input. A record or list of tensors is weights, named by 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,15 +44,6 @@ def export_of(procedure: Procedure, samples: Sequence[Any], opset: int | None) -
     graph = call.record_freely()
     weights = {weight.name: weight.array for weight in graph.weights.values()}
     return Export(weights, Provenance(), lambda: graph, opset)
-
-
-def _named_leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if (node := trees.branch(tree)) is None:
-        yield path, tree
-        return
-    keys = tree.fields if isinstance(tree, Record) else range(len(node[1]))
-    for key, child in zip(keys, node[1], strict=True):
-        yield from _named_leaves(child, f"{path}.{key}" if path else str(key))
 
 
 @dataclass
@@ -114,7 +105,7 @@ class _Call:
                 for name, sample in self.samples.items()
             ]
             result = machine.call(self.procedure, *arguments)
-            leaves = _named_leaves(result, "" if isinstance(result, Record) else "output")
+            leaves = trees.named_leaves(result, "" if isinstance(result, Record) else "output")
             arrays = {name: array_of(leaf) for name, leaf in leaves if is_numeric(leaf)}
         if not arrays:
             raise EshkolError("model", f"there is no tensor to export in {mention(result)}")
@@ -143,7 +134,9 @@ def _as_weights(tree: Any, name: str, graph: Graph) -> Any:
         graph.weights[abstract] = Weight(path, tensor.array, "trained")
         return Tensor(abstract)
 
-    tensors = [stored(path, x) for path, x in _named_leaves(tree, name) if isinstance(x, Tensor)]
+    tensors = [
+        stored(path, x) for path, x in trees.named_leaves(tree, name) if isinstance(x, Tensor)
+    ]
     return trees.refill(tree, lambda leaf: isinstance(leaf, Tensor), tensors)
 
 

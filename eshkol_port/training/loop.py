@@ -21,7 +21,7 @@ from eshkol_port._arguments import finite_number, require, whole_number
 from eshkol_port.model.inputs import prepare
 from eshkol_port.model.model import Model, StrPath, require_model
 from eshkol_port.model.staged import Staged
-from eshkol_port.protocols import OptimizerSettings
+from eshkol_port.protocols import Manifold, OptimizerSettings
 from eshkol_port.training.data import Batch, Examples
 from eshkol_port.training.objective import CROSS_ENTROPY, Objective, cross_entropy, find_loss
 from eshkol_port.training.prediction import Prediction
@@ -56,6 +56,11 @@ def train(
     optimizer: str = "adam",
     learning_rate: float | None = None,
     steps: int = 100,
+    schedule: str = "constant",
+    warmup: int = 0,
+    momentum: float | None = None,
+    weight_decay: float | None = None,
+    clip_norm: float | None = None,
     batch_size: int | None = None,
     loss_on: str | None = None,
     class_axis: int | None = None,
@@ -74,19 +79,26 @@ def train(
     steps, seed = whole_number("the steps", steps, least=1), whole_number("the seed", seed, least=0)
     if batch_size is not None:
         batch_size = whole_number("the batch size", batch_size, least=1)
-    if learning_rate is not None:
-        learning_rate = finite_number("the learning rate", learning_rate)
-        require(learning_rate > 0, "the learning rate", "more than 0", learning_rate)
+    settings = OptimizerSettings(
+        _within("the learning rate", learning_rate, "more than 0", lambda x: x > 0),
+        steps,
+        schedule,
+        whole_number("the warm-up", warmup, least=0),
+        _within("the momentum", momentum, "from 0 to just below 1", lambda x: 0 <= x < 1),
+        _within("the weight decay", weight_decay, "0 or more", lambda x: x >= 0),
+        _within("the norm to clip to", clip_norm, "more than 0", lambda x: x > 0),
+        partial(_manifolds, model) if model._constraints else None,
+    )
     if class_axis is not None:
         class_axis = whole_number("the class axis", class_axis)
         require(loss == CROSS_ENTROPY, "with a class axis, the loss", CROSS_ENTROPY, loss)
     if not model._trained():
         hint = "declare one in model.esk, with (weight path :role trained)"
         raise EshkolError("weights", "the model has no weight that trains", hint=hint)
-    rule = (
-        registry.installed().find("optimizer", optimizer).load()(OptimizerSettings(learning_rate))
-    )
+    rule = registry.installed().find("optimizer", optimizer).load()(settings)
     with jax.enable_x64(True):
+        hint = "project the stored weight first, or declare a new one"
+        model._constraints.require_met(model._weights, "weights", hint)
         examples, prediction = Examples(model._program.inputs, data), Prediction(model, loss_on)
         size = _batch_size(batch_size, prediction.fixed_batch, examples.count)
         prepare(
@@ -108,9 +120,24 @@ def train(
             if progress:
                 progress(len(losses), losses[-1])
         after, trained = trainer.mean_loss(measured), trainer.result()
+        hint = f"{optimizer} may not know of manifolds; adam and sgd do"
+        model._constraints.require_met(trained._weights, "training", hint)
         notes = (*prediction.notes, *objective.notes, *_unchanged(model, trained))
+        notes += (*model._constraints.notes(trained._weights),)
     count = min(examples.count, size * len(measured))
     return Training(trained, tuple(losses), before, after, count, notes)
+
+
+def _within(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) -> float | None:
+    if value is not None:
+        value = finite_number(name, value)
+        require(holds(value), name, wanted, value)
+    return value
+
+
+def _manifolds(model: Model, params: Mapping[str, jax.Array]) -> dict[str, Manifold]:
+    found = model._constraints.manifolds({**model._weights, **params})
+    return {path: manifold for path, manifold in found.items() if path in params}
 
 
 def _batch_size(asked: int | None, fixed: int | None, examples: int) -> int:

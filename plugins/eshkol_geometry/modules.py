@@ -2,6 +2,10 @@
 
 from importlib import resources
 
+from eshkol_geometry import procedures
 from eshkol_port.plugin import BuiltinModule
 
-manifold = BuiltinModule(file=resources.files("eshkol_geometry") / "manifold.esk")
+_FILES = resources.files("eshkol_geometry")
+
+geometry = BuiltinModule(values=procedures.library, file=_FILES / "geometry.esk")
+manifold = BuiltinModule(file=_FILES / "manifold.esk")

@@ -20,7 +20,7 @@ from eshkol_lang.syntax.forms import Atom, Form, Group, Name, starts_with, synta
 from eshkol_lang.syntax.writer import mention
 
 ROLES = ("trained", "statistic", "constant")
-_USAGE = "(weight path [size …] :init value :role trained|statistic|constant)"
+_USAGE = "(weight path [size …] :init value :role trained|statistic|constant :manifold m)"
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Declaration:
     shape: tuple[int, ...] | None
     role: str | None
     init: Procedure | None
+    manifold: Procedure | None
     span: Span | None
 
     def initial_value(self) -> Any:
@@ -49,35 +50,38 @@ def _word(form: Form) -> str | None:
 
 
 def _declare(form: Group, scope: Scope) -> Callable[[], Node]:
-    """`(weight path [size …] :init value :role role)` adds a weight, or gives it a role."""
+    """`(weight path [size …] :init value :role role :manifold m)` adds or describes a weight."""
     first, *rest = parts(form, _USAGE, 2, math.inf)
     shape = rest.pop(0) if len(rest) % 2 else Atom(None)
     options = {_word(key): value for key, value in zip(rest[::2], rest[1::2], strict=True)}
     if not isinstance(scope, Module):
         raise syntax_error(form, "a weight is declared at the top level of its module")
-    if (path := _word(first)) is None or options.keys() - {"init", "role"}:
+    if (path := _word(first)) is None or options.keys() - {"init", "role", "manifold"}:
         raise malformed(form, _USAGE)
     role = _word(options["role"]) if "role" in options else None
     if "role" in options and role not in ROLES:
         raise syntax_error(options["role"], f"a weight's role is one of {', '.join(ROLES)}")
 
-    def record(sizes: Any, init: Any) -> None:
+    def record(sizes: Any, init: Any, manifold: Any) -> None:
         listed = tuple(sizes) if isinstance(sizes, List) else None
         if sizes is not None and (
             listed is None or any(type(n) is not int or n < 0 for n in listed)
         ):
             message = f"a weight's shape is a list of whole numbers, got {mention(sizes)}"
             raise EshkolError("wrong-type", message)
-        scope.interpreter.weights.append(Declaration(path, listed, role, init, form.span))
+        scope.interpreter.weights.append(Declaration(path, listed, role, init, manifold, form.span))
 
-    def expanded() -> Node:
-        # Deferred, because a weight that is already stored needs no initial value.
-        init: Node = nodes.Constant(None)
-        if "init" in options:
-            init = expand_function(":init", Group(()), [options["init"]], scope, form)
-        return invoke(Primitive("weight", record), [expand(shape, scope), init], form.span)
+    def deferred(option: str) -> Node:
+        """Only a new weight needs its initial value, and only training needs a manifold."""
+        if option not in options:
+            return nodes.Constant(None)
+        return expand_function(f":{option}", Group(()), [options[option]], scope, form)
 
-    return expanded
+    return lambda: invoke(
+        Primitive("weight", record),
+        [expand(shape, scope), deferred("init"), deferred("manifold")],
+        form.span,
+    )
 
 
 FORMS = {"weight": definer(_declare)}

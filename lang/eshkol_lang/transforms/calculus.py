@@ -103,7 +103,7 @@ def _nested(k: Frame, f: Procedure, point: Sequence[Any], order: int) -> Step:
     """Give the list of `f`'s derivatives up to `order`, from one call of it."""
     if order == 0:
         return machine.give(make_list([machine.call(f, *point)]), k)
-    lower, slopes = jvp(Transformed(_nested, f, order - 1), *point, 1).items
+    lower, slopes = jvp(Transformed(_nested, f, order - 1), point[0], 1).items
     return machine.give(make_list([*lower, list(slopes)[-1]]), k)
 
 

@@ -68,6 +68,16 @@ def walk(tree: Any, keep: Test | None = None) -> Iterator[Any]:
             waiting += reversed(node[1])
 
 
+def named_leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its dotted path, which starts with `path`."""
+    if (node := branch(tree)) is None:
+        yield path, tree
+        return
+    keys = tree.fields if isinstance(tree, Record) else range(len(node[1]))
+    for key, child in zip(keys, node[1], strict=True):
+        yield from named_leaves(child, f"{path}.{key}" if path else str(key))
+
+
 def leaves(tree: Any, wanted: Test) -> list[Any]:
     return [leaf for leaf in walk(tree, wanted) if wanted(leaf)]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
+from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.abstract import Abstract, TensorType, literal
 from eshkol_lang.transforms.lowering import addressing, windows  # noqa: F401  They fill the table.
@@ -59,6 +60,8 @@ class Lowering:
         name, settings = equation.primitive.name, equation.params
         if name in _CALLS:
             return self.evaluate(settings.get("jaxpr") or settings["call_jaxpr"], operands, wanted)
+        if name == "scan" and isinstance(settings["length"], int):
+            return self._unrolled(operands, len(equation.outvars), **settings)
         if name not in LOWERINGS:
             message = f"this needs the XLA operation {name}, which cannot be exported"
             raise EshkolError("unsupported", message)
@@ -67,3 +70,18 @@ class Lowering:
         settings = {key: self.symbols.from_jax(value) for key, value in settings.items()}
         made = LOWERINGS[name](*operands, result=result, **settings)
         return made if equation.primitive.multiple_results else [made]
+
+    def _unrolled(
+        self, operands: list[Abstract], results: int, jaxpr: ClosedJaxpr, length: int, **layout: Any
+    ) -> list[Any]:
+        constants, carried = layout["num_consts"], layout["num_carry"]
+        shared, state = operands[:constants], operands[constants : constants + carried]
+        turns: dict[int, list[Any]] = {}
+        for turn in sorted(range(length), reverse=layout["reverse"]):
+            rows = [ops.gather(x, turn) for x in operands[constants + carried :]]
+            outputs = self.evaluate(jaxpr, [*shared, *state, *rows])
+            state, turns[turn] = outputs[:carried], outputs[carried:]
+        stacked = (
+            ops.stack([turns[t][n] for t in range(length)]) for n in range(results - carried)
+        )
+        return [*state, *stacked]

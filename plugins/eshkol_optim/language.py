@@ -1,0 +1,221 @@
+"""Optimizers that keep their own state.
+
+The state is tensors, which a step changes in place. So a compiled step carries it on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from eshkol_lang import places
+from eshkol_lang.data import NIL, List, Pair, Record, Symbol, Tensor, Vector, make_list
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.evaluator import machine
+from eshkol_lang.evaluator.machine import Procedure
+from eshkol_lang.evaluator.procedures import Library, as_number, wrong_count
+from eshkol_lang.library import elements
+from eshkol_lang.syntax.writer import display, mention
+from eshkol_lang.tensors import failures
+from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.transforms import trees
+from eshkol_lang.transforms.lifting import array_of, is_real, like
+from eshkol_lang.transforms.points import fitted, is_numeric, misfit, numbers_of, packed
+from eshkol_optim import rules
+from eshkol_port.manifolds import from_value, is_manifold, manifold_value
+from eshkol_port.plugin import BuiltinModule
+
+library = Library()
+
+_TYPE = "Optimizer"
+
+
+def _optimizer(
+    rule: str, rate: Any, curvature: Any, on_ball: List, manifolds: Any, clip: Any, **options: Any
+) -> Record:
+    for name, value in {"learning rate": rate, "clip": clip or 1, **options}.items():
+        is_schedule = value is rate and isinstance(value, Procedure)
+        if not (is_schedule or isinstance(value, bool) or is_real(value)):
+            raise EshkolError(
+                "wrong-type", f"an optimizer's {name} is a number, got {mention(value)}"
+            )
+    ball = curvature is not None and manifold_value("poincare", curvature)
+    if ball:
+        from_value(ball)  # Refuses a wrong curvature here, where it was written.
+    elif on_ball is not NIL:
+        raise EshkolError("arity", ":on-ball needs a :curvature")
+    fields = {"rule": Symbol(rule), "rate": rate, "clip": clip, "options": Record(options)}
+    fields |= {"ball": ball, "on-ball": on_ball, "manifolds": manifolds, "state": Vector([False])}
+    return Record(fields, _TYPE, is_typed=True)
+
+
+@library.define("make-riemannian-adam")
+def _make_adam(
+    learning_rate: Any,
+    *,
+    beta1: Any = 0.9,
+    beta2: Any = 0.999,
+    eps: Any = 1e-8,
+    weight_decay: Any = 0.0,
+    clip: Any = False,
+    curvature: Any = None,
+    on_ball: List = NIL,
+    manifolds: Any = NIL,
+    faithful: bool = False,
+) -> Record:
+    """Adam, for `optimizer-step`. The rate may be a procedure of the count of steps taken.
+
+    `curvature` puts on the ball the paths in `on-ball`, or parameters that are a single tensor.
+    `manifolds` is a list of `[path manifold]`, or a procedure from the parameters to one.
+    """
+    options = {"b1": beta1, "b2": beta2, "eps": eps, "weight_decay": weight_decay}
+    return _optimizer(
+        "adam", learning_rate, curvature, on_ball, manifolds, clip, **options, faithful=faithful
+    )
+
+
+@library.define("make-riemannian-sgd")
+def _make_sgd(
+    learning_rate: Any,
+    *,
+    momentum: Any = 0.0,
+    weight_decay: Any = 0.0,
+    clip: Any = False,
+    curvature: Any = None,
+    on_ball: List = NIL,
+    manifolds: Any = NIL,
+) -> Record:
+    """Gradient descent, for `optimizer-step`, with options as `make-riemannian-adam` has them."""
+    options = {"momentum": momentum, "weight_decay": weight_decay}
+    return _optimizer("sgd", learning_rate, curvature, on_ball, manifolds, clip, **options)
+
+
+def _declared(optimizer: Record, params: Any) -> list[tuple[str, Any]]:
+    """Return each pattern of paths with its manifold."""
+    ball, given = optimizer.fields["ball"], optimizer.fields["manifolds"]
+    if isinstance(given, Procedure):
+        given = machine.call(given, params)
+    if is_manifold(given):
+        return [("*", given)]
+    pairs = (
+        [list(pair) if isinstance(pair, Pair) else [] for pair in given]
+        if isinstance(given, List)
+        else [[]]
+    )
+    if any(len(pair) != 2 for pair in pairs):
+        raise EshkolError(
+            "wrong-type", f":manifolds needs a list of [path manifold], got {mention(given)}"
+        )
+    on_ball = ["*"] if ball and isinstance(params, Tensor) else optimizer.fields["on-ball"]
+    return [(display(path), manifold) for path, manifold in [*((p, ball) for p in on_ball), *pairs]]
+
+
+class _Step:
+    """The parameters that have a gradient, as a list of arrays."""
+
+    def __init__(self, optimizer: Record, params: Any, gradient: Any) -> None:
+        self.optimizer, self.params = optimizer, params
+        self.leaves = [(path, x) for path, x in trees.named_leaves(params, "") if is_numeric(x)]
+        slopes = trees.matched(
+            params, is_numeric, gradient, lambda a, b: misfit("a step", mention(a), b)
+        )
+        self.moving = [n for n, slope in enumerate(slopes) if slope is not False]
+        self.points = [jnp.asarray(array_of(self.leaves[n][1])) for n in self.moving]
+        pairs = zip(self.moving, self.points, strict=True)
+        self.slopes = [jnp.asarray(fitted("a step", slopes[n], x)) for n, x in pairs]
+
+    def rebuilt(self, points: Sequence[Any]) -> Any:
+        moved = dict(zip(self.moving, points, strict=True))
+        leaves = (like(x, moved[n]) if n in moved else x for n, (_, x) in enumerate(self.leaves))
+        return trees.refill(self.params, is_numeric, leaves)
+
+    def manifolds(self, points: Sequence[Any]) -> list[Any]:
+        paths = [path for path, _ in self.leaves]
+        found: dict[str, Any] = {}
+        for pattern, value in _declared(self.optimizer, self.rebuilt(points)):
+            if not (matching := [path for path in paths if fnmatchcase(path, pattern)]):
+                hint = f"the paths: {listing(paths)}"
+                raise EshkolError("weights", f"no parameter matches {pattern}", hint=hint)
+            found |= dict.fromkeys(matching, from_value(value))
+        return [found.get(paths[n]) for n in self.moving]
+
+    def transformation(self) -> optax.GradientTransformation:
+        fields = self.optimizer.fields
+        rate, clip = fields["rate"], fields["clip"]
+        is_learned = isinstance(fields["manifolds"], Procedure)
+        manifolds = self.manifolds if is_learned else self.manifolds(self.points)
+        options = {
+            n: x if isinstance(x, bool) else array_of(x)
+            for n, x in fields["options"].fields.items()
+        }
+
+        def scheduled(count: Any) -> Any:
+            value = machine.call(rate, as_number(count)) if isinstance(rate, Procedure) else rate
+            if not is_real(value):
+                raise EshkolError(
+                    "wrong-type", f"a learning rate is a number, got {mention(value)}"
+                )
+            return array_of(value)
+
+        rule = getattr(rules, fields["rule"].name)(scheduled, manifolds, **options)
+        return (
+            optax.chain(rules.clip_by_global_norm(array_of(clip), manifolds), rule)
+            if clip
+            else rule
+        )
+
+    def require_on_manifolds(self) -> None:
+        for n, x, manifold in zip(
+            self.moving, self.points, self.manifolds(self.points), strict=True
+        ):
+            if manifold is not None:
+                message = (
+                    f"{self.leaves[n][0] or 'the parameter'} is off its manifold: project it first"
+                )
+                failures.require(manifold.contains(x), jnp.zeros((), int), "weights", message)
+
+
+@library.define("optimizer-step")
+def step(optimizer: Record, params: Any, gradient: Any) -> Any:
+    """`params`, which may be a tree, after one step against `gradient`. The optimizer advances."""
+    if optimizer.name != _TYPE:
+        raise EshkolError("wrong-type", f"a step needs an optimizer, got {mention(optimizer)}")
+    if current_handler() is not execute:
+        raise places.stop("an optimizer takes a step in")
+    taken, holder = _Step(optimizer, params, gradient), optimizer.fields["state"]
+    rule = taken.transformation()
+    blanks, layout = jax.tree.flatten(jax.eval_shape(rule.init, taken.points))
+    if holder.items[0] is False:
+        places.before_write(holder, "an optimizer's first step")
+        taken.require_on_manifolds()
+        holder.items[0] = make_list([Tensor(jnp.zeros(x.shape, x.dtype)) for x in blanks])
+    state = list(holder.items[0])
+    if [(x.shape, x.dtype) for x in blanks] != [(x.array.shape, x.array.dtype) for x in state]:
+        raise EshkolError(
+            "weights", "this optimizer was started on other parameters", hint="make another"
+        )
+    changes, after = rule.update(
+        taken.slopes, jax.tree.unflatten(layout, [x.array for x in state]), taken.points
+    )
+    for tensor, array in zip(state, jax.tree.leaves(after), strict=True):
+        elements.assign("an optimizer's step", tensor, array)
+    return taken.rebuilt(optax.apply_updates(taken.points, changes))
+
+
+@library.define("riemannian-adam-step")
+def _adam_step(optimizer: Any, params: Any, gradient: Any, *more: Any) -> Any:
+    """As `optimizer-step`. Given `x g rate beta1 beta2 curvature`, it takes a first step."""
+    if not more:
+        return library["optimizer-step"].function(optimizer, params, gradient)
+    if len(more) != 3:
+        raise wrong_count("riemannian-adam-step", 3, 3, 3 + len(more))
+    x, slope = (packed(numbers) if (numbers := numbers_of(v)) else v for v in (optimizer, params))
+    return step(_make_adam(gradient, beta1=more[0], beta2=more[1], curvature=more[2]), x, slope)
+
+
+module = BuiltinModule(values=library)

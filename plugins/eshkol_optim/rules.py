@@ -1,0 +1,183 @@
+"""SGD and Adam. Each serves every manifold, and on flat weights is the usual one.
+
+`manifolds` says where the parameters lie: None for flat space, one manifold for all, dicts and
+lists that follow the parameters and may leave some out, or a function from the parameters to those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.tensors import dtypes
+
+Rate = float | Array | Callable[[Array], Any]
+
+
+class State(NamedTuple):
+    """`moments` holds a tuple for each parameter. Its first is a tangent there."""
+
+    steps: Array
+    moments: list[tuple[Array, ...]]
+
+
+class _Flat:
+    """All that the rules ask of a manifold, for a weight that has none."""
+
+    def riemannian_gradient(self, x: Array, gradient: Array) -> Array:
+        return gradient
+
+    faithful_gradient = riemannian_gradient
+
+    def inner(self, x: Array, u: Array, v: Array) -> Array:
+        return u * v
+
+    def squared_speed(self, x: Array, v: Array) -> Array:
+        return v * v
+
+
+_FLAT = _Flat()
+
+
+def _spaces(manifolds: Any, params: Any) -> list[Any]:
+    """Return the manifold of each leaf of `params`."""
+    manifolds = manifolds(params) if callable(manifolds) else manifolds
+    if isinstance(manifolds, Mapping):
+        if unknown := manifolds.keys() - (params.keys() if isinstance(params, Mapping) else ()):
+            raise EshkolError(
+                "weights", f"there is a manifold, but no parameter, for {listing(unknown)}"
+            )
+        pairs = [(manifolds.get(key), params[key]) for key in sorted(params)]
+    elif isinstance(manifolds, list | tuple):
+        if not isinstance(params, list | tuple) or len(params) != len(manifolds):
+            raise EshkolError("weights", "a list of manifolds needs as long a list of parameters")
+        pairs = list(zip(manifolds, params, strict=True))
+    else:
+        return [_FLAT if manifolds is None else manifolds] * len(jax.tree.leaves(params))
+    return [space for part, inner in pairs for space in _spaces(part, inner)]
+
+
+def _wide(x: Array) -> Array:
+    return jnp.asarray(x, dtypes.accumulator(jnp.result_type(x)))
+
+
+def _rule(
+    learning_rate: Rate,
+    manifolds: Any,
+    weight_decay: Any,
+    moment_count: int,
+    direct: Callable[..., tuple[Array, tuple[Array, ...]]],
+    transports: bool = True,
+) -> optax.GradientTransformation:
+    """`direct(space, x, gradient, count, *moments)` gives the direction, and the new moments."""
+
+    def init(params: Any) -> State:
+        zeros = [jnp.zeros_like(_wide(x)) for x in jax.tree.leaves(params)]
+        return State(
+            jnp.zeros((), "int32"), [tuple(x.copy() for _ in range(moment_count)) for x in zeros]
+        )
+
+    def update(gradients: Any, state: State, params: Any = None) -> tuple[Any, State]:
+        if params is None:
+            raise EshkolError("usage", "this optimizer's update needs the parameters")
+        rate = learning_rate(state.steps) if callable(learning_rate) else learning_rate
+        leaves, layout = jax.tree.flatten(params)
+        points, slopes = [*map(_wide, leaves)], map(_wide, jax.tree.leaves(gradients))
+        steps, moments = [], []
+        for space, x, slope, old in zip(
+            _spaces(manifolds, params), points, slopes, state.moments, strict=True
+        ):
+            direction, (carried, *others) = direct(space, x, slope, state.steps + 1, *old)
+            if space is _FLAT:
+                step = -jnp.asarray(rate, x.dtype) * (
+                    direction + jnp.asarray(weight_decay, x.dtype) * x
+                )
+            else:
+                y, moved = space.advance(x, -jnp.asarray(rate, x.dtype) * direction, carried)
+                step, carried = y - x, moved if transports else carried
+            steps.append(step)
+            moments.append((carried, *others))
+        if callable(manifolds):  # A learned curvature has moved, and its manifold with it.
+            reached = [x + step for x, step in zip(points, steps, strict=True)]
+            now = zip(
+                _spaces(manifolds, jax.tree.unflatten(layout, reached)),
+                points,
+                reached,
+                steps,
+                strict=True,
+            )
+            steps = [step if s is _FLAT else s.project(y) - x for s, x, y, step in now]
+        return jax.tree.unflatten(layout, steps), State(state.steps + 1, moments)
+
+    return optax.GradientTransformation(init, update)
+
+
+def sgd(
+    learning_rate: Rate, manifolds: Any = None, *, momentum: Any = 0.0, weight_decay: Any = 0.0
+) -> optax.GradientTransformation:
+    """Return gradient descent along geodesics. `weight_decay` shrinks only flat weights."""
+
+    def direct(space: Any, x: Array, slope: Array, _: Array, velocity: Array) -> Any:
+        velocity = jnp.asarray(momentum, x.dtype) * velocity + space.riemannian_gradient(x, slope)
+        return velocity, (velocity,)
+
+    return _rule(learning_rate, manifolds, weight_decay, 1, direct)
+
+
+def adam(
+    learning_rate: Rate,
+    manifolds: Any = None,
+    *,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    weight_decay: Any = 0.0,
+    faithful: bool = False,
+) -> optax.GradientTransformation:
+    """Return Adam, which with a `weight_decay` for the flat weights is AdamW.
+
+    On a manifold, each point has one second moment, and the first is transported. The `faithful`
+    form is qLLM's: its own gradient, a second moment for each coordinate, and no transport.
+    """
+
+    def direct(space: Any, x: Array, slope: Array, count: Array, mean: Array, square: Array) -> Any:
+        slope = (space.faithful_gradient if faithful else space.riemannian_gradient)(x, slope)
+        speed = slope * slope if faithful else space.squared_speed(x, slope)
+        mean, mean_share = _averaged(mean, slope, b1, count)
+        square, square_share = _averaged(square, speed, b2, count)
+        spread = jnp.sqrt(square / square_share) + jnp.asarray(eps, x.dtype)
+        return mean / mean_share / spread, (mean, square)
+
+    return _rule(learning_rate, manifolds, weight_decay, 2, direct, transports=not faithful)
+
+
+def _averaged(average: Array, sample: Array, decay: Any, count: Array) -> tuple[Array, Array]:
+    """Return the moving average, and the share of it that is not its start at 0."""
+    kept, taken, share = (
+        jnp.asarray(x, average.dtype) for x in (decay, 1 - decay, 1 - decay**count)
+    )
+    return kept * average + taken * sample, share
+
+
+def clip_by_global_norm(limit: Any, manifolds: Any = None) -> optax.GradientTransformation:
+    """Return what scales a gradient down to the length `limit`, as its manifolds measure it."""
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        points = gradients if params is None and manifolds is None else params
+        if points is None:
+            raise EshkolError("usage", "clipping on a manifold needs the parameters")
+        squares = []
+        leaves = (map(_wide, jax.tree.leaves(tree)) for tree in (points, gradients))
+        for space, x, slope in zip(_spaces(manifolds, points), *leaves, strict=True):
+            tangent = space.riemannian_gradient(x, slope)
+            squares.append(jnp.sum(space.inner(x, tangent, tangent)))
+        factor = limit / jnp.maximum(jnp.sqrt(sum(squares)), limit)
+        return jax.tree.map(lambda g: (g * factor).astype(g.dtype), gradients), state
+
+    return optax.GradientTransformation(lambda _: optax.EmptyState(), update)
