@@ -118,7 +118,7 @@ class Ball(Hyperbolic):
     @operation
     def faithful_gradient(self, x: Array, gradient: Array) -> Array:
         """The C multiplies by λ² where it should divide, and reads λ from the first point only."""
-        factor = 2 / jnp.maximum(1 - dot(x, x).ravel()[0], _C_LEAST_ROOM)
+        factor = 2 / jnp.maximum(1 - numerics.first(dot(x, x)), _C_LEAST_ROOM)
         return gradient * jnp.minimum(factor * factor, _C_GREATEST_SCALE)
 
     @operation

@@ -18,6 +18,10 @@ def dot(a: Array, b: Array) -> Array:
     return jnp.sum(a * b, -1, keepdims=True)
 
 
+def first(x: Array) -> Array:
+    return jax.lax.slice(x, [0] * x.ndim, [1] * x.ndim).reshape(())
+
+
 def root(squared: Array) -> Array:
     """Return the square root, with the slope 0 at 0."""
     is_zero = squared <= jnp.finfo(squared.dtype).tiny

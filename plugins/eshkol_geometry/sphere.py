@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from eshkol_geometry.gaps import squared_gaps
-from eshkol_geometry.numerics import asin_ratio, cos, dot, root, sin_ratio
+from eshkol_geometry.numerics import asin_ratio, cos, dot, first, root, sin_ratio
 from eshkol_geometry.space import Space, checked_curvature, on_pairs, operation
 
 
@@ -57,7 +57,7 @@ class Sphere(Space):
     @operation
     def faithful_gradient(self, x: Array, gradient: Array) -> Array:
         """The C reads the product from the first point only."""
-        return gradient - dot(gradient, x).ravel()[0] * x
+        return gradient - first(dot(gradient, x)) * x
 
     @operation
     def inner(self, x: Array, u: Array, v: Array) -> Array:

@@ -1,0 +1,84 @@
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose
+
+from eshkol_lang.data import Tensor
+from eshkol_lang.evaluator import machine
+from eshkol_lang.interpreter import PERMISSIONS, Interpreter
+from eshkol_port import EshkolError, registry
+
+START = """(require eshkol/xla eshkol/geometry eshkol/testing)
+           (define mixed (product-manifold [(poincare-ball -2) 3] [(sphere) 3] [(lorentz) 3]
+                                           [(euclidean) 3]))"""
+
+
+@pytest.fixture
+def geometry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda text: Interpreter(registry.installed(), allow=PERMISSIONS).evaluate(START + text)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """(let* ([a (project mixed x)] [b (project mixed (flip x 0))] [v (log-map mixed a b)])
+             [(transport mixed a b v) (exp-map mixed a (* 0.5 v)) (retract mixed a v)
+              (inner mixed a v (to-tangent mixed a x)) (riemannian-gradient mixed a x)
+              (distance mixed a b) (pairwise-distance mixed a b) (on-manifold? mixed a)])""",
+        """[(mobius-add x (mobius-matmul x (eye 12) -1) -1) (lorentz->ball (ball->lorentz x -1) -1)
+            (saturated? (poincare-ball) (* 9 x)) (project (stiefel) (reshape x [(shape x 0) 4 3]))
+            (frechet-mean (poincare-ball) x :iterations 7)]""",
+        """[(project-to-ball (* 9 x) -2 :faithful #t) (poincare-distance x (* 0.5 x) -1 :faithful #t)
+            (project-to-tangent x x -1 :faithful #t) (geodesic-attention x x x -1 :faithful #t)]""",
+        """[(geodesic-attention x (* 9 x) x -1 :causal #t :heads 2)
+            (gradient (lambda (x) (sum (sin (geodesic-attention x x x -0.5)))) x)]""",
+    ],
+    ids=["maps", "ball", "faithful", "attention"],
+)
+def test_every_op_exports_to_standard_onnx(body, geometry, rng):
+    f = geometry(f'(define (f [x : (Tensor f32 [n 12])]) {body}) (export-onnx f "f.onnx") (jit f)')
+    onnx.checker.check_model("f.onnx", full_check=True)
+    assert {node.domain for node in onnx.load("f.onnx").graph.node} == {""}
+    x = np.float32(0.1 * rng.normal(size=(5, 12)))
+    session = onnxruntime.InferenceSession("f.onnx", providers=["CPUExecutionProvider"])
+    for ours, theirs in zip(machine.call(f, Tensor(x)), session.run(None, {"x": x}), strict=True):
+        assert_allclose(np.float32(theirs), np.float32(ours.array), rtol=2e-4, atol=2e-5)
+
+
+def test_a_curvature_is_differentiated_as_any_tensor_is(geometry):
+    assert 1e-7 > geometry(
+        """(check-gradient (lambda (p) (sum (hyperbolic-distance p.x (tensor [[0.5 0]] :dtype f64) p.k)))
+                           (record :x (tensor [[0.1 0.2] [-0.3 0.4]]) :k (tensor -0.8)))"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("(poincare-ball 1.0)", "must be 0 or less, got 1.0"),
+        ("(sphere -1)", "must be positive"),
+        ("(lorentz 0)", "must be negative"),
+        ("(poincare-ball (ones 2))", "one real number"),
+        ("((jit (lambda (k) (project-to-ball (ones 2) k))) (tensor 2))", "0 or less, got 2"),
+        ("(geodesic-attention (ones 2 2) (ones 2 2) (ones 2 2) 1)", "0 or less"),
+        ("(make-riemannian-adam 0.1 :curvature 1)", "0 or less"),
+        ("(poincare-distance (ones 2) (ones 3) -1)", "equal dimensions, got 2 and 3"),
+        ("(project mixed (ones 5))", "needs 12 coordinates"),
+        ("(geodesic-attention (ones 2 3) (ones 2 3) (ones 2 3) -1 :heads 2)", "2 heads divide"),
+        ("(log-map (stiefel) (eye 2) (eye 2))", "has no log-map"),
+        ("(distance -1 (ones 2) (ones 2))", "expected a manifold"),
+        ("(make-manifold 'torus)", "no manifold named torus"),
+    ],
+)
+def test_a_mistake_gets_a_message(text, message, geometry):
+    with pytest.raises(EshkolError, match=message):
+        geometry(text)
+
+
+def test_under_jax_jit_a_wrong_curvature_gives_nan():
+    from eshkol_geometry import Ball
+
+    assert np.isnan(jax.jit(lambda k: Ball(k).distance(np.zeros(2), np.full(2, 0.1)))(1.0))
