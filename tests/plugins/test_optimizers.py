@@ -56,7 +56,7 @@ def test_after_ten_thousand_noisy_steps_float32_weights_are_on_their_manifolds(m
 
     def slopes(params, count):
         noise = jax.random.normal(jax.random.key(count), (8, SIZE))
-        return {name: noise - 0.5 for name in params}  # The bias drives points outward.
+        return dict.fromkeys(params, noise - 0.5)  # The bias drives points outward.
 
     end = descended(make(0.02, spaces), start, slopes, 10_000)
     assert [name for name, space in spaces.items() if not space.contains(end[name]).all()] == []

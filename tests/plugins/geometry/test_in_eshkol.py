@@ -31,7 +31,7 @@ def geometry(tmp_path, monkeypatch):
         """[(mobius-add x (mobius-matmul x (eye 12) -1) -1) (lorentz->ball (ball->lorentz x -1) -1)
             (saturated? (poincare-ball) (* 9 x)) (project (stiefel) (reshape x [(shape x 0) 4 3]))
             (frechet-mean (poincare-ball) x :iterations 7)]""",
-        """[(project-to-ball (* 9 x) -2 :faithful #t) (poincare-distance x (* 0.5 x) -1 :faithful #t)
+        """[(project-to-ball (* 9 x) -2 :faithful #t) (poincare-distance x (- x) -1 :faithful #t)
             (project-to-tangent x x -1 :faithful #t) (geodesic-attention x x x -1 :faithful #t)]""",
         """[(geodesic-attention x (* 9 x) x -1 :causal #t :heads 2)
             (gradient (lambda (x) (sum (sin (geodesic-attention x x x -0.5)))) x)]""",
@@ -49,10 +49,12 @@ def test_every_op_exports_to_standard_onnx(body, geometry, rng):
 
 
 def test_a_curvature_is_differentiated_as_any_tensor_is(geometry):
-    assert 1e-7 > geometry(
-        """(check-gradient (lambda (p) (sum (hyperbolic-distance p.x (tensor [[0.5 0]] :dtype f64) p.k)))
+    error = geometry(
+        """(define y (tensor [[0.5 0]] :dtype f64))
+           (check-gradient (lambda (p) (sum (hyperbolic-distance p.x y p.k)))
                            (record :x (tensor [[0.1 0.2] [-0.3 0.4]]) :k (tensor -0.8)))"""
     )
+    assert error < 1e-7
 
 
 @pytest.mark.parametrize(

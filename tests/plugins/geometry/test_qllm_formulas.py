@@ -40,7 +40,8 @@ def test_jacobians_match_the_golden_ones_away_from_their_clamps(name):
         for output, function in MAPS[name].items():
             if output == "logx" and case["id"] == MISROUNDED:
                 continue
-            found = jax.jacfwd(lambda xs, f=function, c=case.get("curvature"): f(c, **xs))(inputs)
+            curvature = case.get("curvature")
+            found = jax.jacfwd(lambda xs, f=function, c=curvature: f(c, **xs))(inputs)
             for key, ours in found.items():
                 if (golden := case["gradients"].get(f"d_{output}_d_{key}")) is not None:
                     scale = max(1, np.abs(golden).max())
