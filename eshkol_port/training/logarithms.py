@@ -7,7 +7,7 @@ from typing import Any
 
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.op import Call, execute, handling
+from eshkol_lang.tensors.op import Call, execute, observing
 
 # Each element of the result is an element of `x`, so these commute with the logarithm.
 _MOVE_ELEMENTS = {
@@ -19,24 +19,22 @@ _MOVE_ELEMENTS = {
 def logarithm_of(compute: Callable[[], Any]) -> Any | None:
     """Return the logarithm of what `compute` returns, if its elements come from a softmax."""
     follower = _Follower()
-    with handling(follower):
+    with observing(follower):
         result = compute()
     return follower.logarithm(result)
 
 
 class _Follower:
-    """A handler that computes each call, and remembers the ones that lead on from a softmax."""
+    """Remembers the calls that lead on from a softmax."""
 
     def __init__(self) -> None:
         # An entry holds its result, so that no other array can get the same id.
         self._made: dict[int, tuple[Any, Call]] = {}
 
-    def __call__(self, call: Call) -> Any:
-        result = execute(call)
+    def __call__(self, call: Call, result: Any) -> None:
         moves = call.op in _MOVE_ELEMENTS or (call.op is ops.cast and dtypes.is_float(result.dtype))
         if call.op is ops.softmax or (moves and id(call["x"]) in self._made):
             self._made.setdefault(id(result), (result, call))
-        return result
 
     def logarithm(self, array: Any) -> Any | None:
         if id(array) not in self._made:

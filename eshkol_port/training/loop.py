@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, counted, listing
+from eshkol_lang.library import random
+from eshkol_lang.ops import sampling
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.transforms import modes
 from eshkol_port import registry
@@ -113,7 +115,7 @@ def train(
         else:
             objective = Objective(prediction, find_loss(loss))
         scale = LossScale() if uses_float16(model, examples.inputs.values()) else None
-        trainer = _Trainer(model, objective, rule, scale)
+        trainer = _Trainer(model, objective, rule, scale, seed)
         before, losses = trainer.mean_loss(measured), []
         for batch in islice(examples.batches(size, seed), steps):
             losses.append(trainer.step(batch))
@@ -153,7 +155,7 @@ class _Trainer:
     """Weights narrower than float32 are kept in float32, or small updates would round away."""
 
     def __init__(
-        self, model: Model, objective: Objective, rule: Any, scale: LossScale | None
+        self, model: Model, objective: Objective, rule: Any, scale: LossScale | None, seed: int
     ) -> None:
         self.model, self.objective, self.rule, self.scale = model, objective, rule, scale
         trained = model._trained()
@@ -161,7 +163,7 @@ class _Trainer:
         self.fixed = {path: array for path, array in model._weights.items() if path not in trained}
         self.params = {p: jnp.array(x, dtypes.accumulator(x.dtype)) for p, x in trained.items()}
         self.state = rule.init(self.params)
-        self.steps = 0
+        self.steps, self.key = 0, random.key_of(seed % 2**64)
         self._staged_loss = Staged(self._loss)
         self._staged_step = Staged(self._step, donate=(0, 1))
 
@@ -172,15 +174,16 @@ class _Trainer:
         return self.objective(fixed | self._narrowed(params), *batch)
 
     def _step(
-        self, params: Weights, state: Any, fixed: Weights, batch: Batch, factor: Any
+        self, params: Weights, state: Any, fixed: Weights, batch: Batch, factor: Any, step: Any
     ) -> tuple[Weights, Any, jax.Array, Any]:
         """With a `factor` for the loss, a step whose gradients overflow is not taken."""
 
         def scaled_loss(params: Weights) -> tuple[jax.Array, Any]:
-            loss, failure = failures.collect(lambda: self._loss(params, fixed, batch))
+            with random.generating(sampling.fold_in(self.key, step)):
+                loss, failure = failures.collect(lambda: self._loss(params, fixed, batch))
             return loss if factor is None else loss * factor, (loss, failure)
 
-        with modes.differentiating("reverse"):
+        with modes.differentiating("reverse"), modes.differentiating("training"):
             gradients, (loss, failure) = jax.grad(scaled_loss, has_aux=True)(params)
         failures.report(failure)
         if factor is None:
@@ -196,8 +199,9 @@ class _Trainer:
 
     def step(self, batch: Batch) -> float:
         while True:
+            factor = self.scale and self.scale.factor
             self.params, self.state, loss, taken = self._staged_step(
-                self.params, self.state, self.fixed, batch, self.scale and self.scale.factor
+                self.params, self.state, self.fixed, batch, factor, self.steps
             )
             self._require_finite("the loss", loss)
             if taken:

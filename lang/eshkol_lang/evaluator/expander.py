@@ -110,7 +110,7 @@ def _numeric_shape(form: Form) -> tuple[int, ...] | None:
 def _reference(name: Name, scope: Scope) -> Node:
     binding = scope.lookup(name.identifier)
     if isinstance(binding, Restricted):
-        _check_permission(name, binding.needs, scope.module)
+        check_permission(name, binding.needs, scope.module)
         if not isinstance(binding.value, Contextual):
             return nodes.Constant(binding.value)
         binding = binding.value
@@ -133,7 +133,7 @@ def _reference(name: Name, scope: Scope) -> Node:
     return nodes.Read(home.placeholder(name.text), name.span)
 
 
-def _check_permission(name: Name, needs: str, module: Module) -> None:
+def check_permission(name: Name, needs: str, module: Module) -> None:
     if needs not in module.interpreter.allow:
         raise EshkolError(
             "not-allowed",

@@ -20,17 +20,18 @@ from eshkol_lang.evaluator.procedures import Library, boxed
 from eshkol_lang.ops import sampling
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.transforms import modes
 
 library = Library()
 
 
-def _key(seed: int) -> np.ndarray:
+def key_of(seed: int) -> np.ndarray:
     if not -(2**63) <= seed < 2**64:
         raise EshkolError("out-of-range", f"the seed {seed} does not fit in 64 bits")
     return np.array(divmod(seed % 2**64, 2**32), np.uint32)
 
 
-_generator: ContextVar[Tensor] = ContextVar("generator", default=Tensor(_key(0)))  # noqa: B039
+_generator: ContextVar[Tensor] = ContextVar("generator", default=Tensor(key_of(0)))  # noqa: B039
 
 
 def generator() -> Tensor:
@@ -40,7 +41,7 @@ def generator() -> Tensor:
 @contextmanager
 def generating(key: Any = None) -> Iterator[Tensor]:
     """Draw from a generator of its own, which starts from `key` or from the seed 0."""
-    token = _generator.set(Tensor(_key(0) if key is None else key))
+    token = _generator.set(Tensor(key_of(0) if key is None else key))
     try:
         yield generator()
     finally:
@@ -58,17 +59,23 @@ def next_key() -> Tensor:
     return Tensor(key)
 
 
+@library.define("training?")
+def _is_training() -> bool:
+    """Whether this is a step of the `train` command, in which a model may use dropout."""
+    return "training" in modes.current()
+
+
 @library.define("random-seed!")
 def _seed(seed: int) -> None:
     """Start the generator again from `seed`. A program starts from the seed 0."""
     places.before_write(generator(), "random-seed!")
-    generator().array = _key(seed)
+    generator().array = key_of(seed)
 
 
 @library.define("random-key")
 def _random_key(seed: int) -> Tensor:
     """The key that `seed` names. The same key always gives the same draws."""
-    return Tensor(_key(seed))
+    return Tensor(key_of(seed))
 
 
 @library.define("split-key")

@@ -41,7 +41,12 @@ _SMALL_CONSTANT = 64
 
 
 class Op:
-    """A tensor operation: its name, its JAX function, and a rule for the type of its result."""
+    """A tensor operation: its name, its JAX function, and a rule for the type of its result.
+
+    An op that `is_foreign` runs outside XLA, in a precision of its own.
+    """
+
+    is_foreign = False
 
     def __init__(
         self,
@@ -66,9 +71,10 @@ class Op:
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         call = self.bind(*positional, **named)
-        if watcher := _watcher.get():
-            watcher(call)
-        return _handler.get()(call)
+        result = _handler.get()(call)
+        for observer in _observers.get():
+            observer(call, result)
+        return result
 
     def bind(self, *positional: Any, **named: Any) -> Call:
         given = dict(zip(self.parameters, positional, strict=False)) | named
@@ -175,21 +181,23 @@ def compute(call: Call) -> Any:
 _handler: ContextVar[Handler] = ContextVar("handler", default=execute)
 
 
-_watcher: ContextVar[Callable[[Call], None] | None] = ContextVar("watcher", default=None)
+Observer = Callable[[Call, Any], None]
+
+_observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-def is_watched() -> bool:
-    return _watcher.get() is not None
+def is_observed() -> bool:
+    return bool(_observers.get())
 
 
 @contextmanager
-def watching(watcher: Callable[[Call], None]) -> Iterator[None]:
-    """Show `watcher` each call before its handler gets it."""
-    token = _watcher.set(watcher)
+def observing(observer: Observer) -> Iterator[None]:
+    """Show `observer` each call with its result. Unlike a handler, it changes nothing."""
+    token = _observers.set((*_observers.get(), observer))
     try:
         yield
     finally:
-        _watcher.reset(token)
+        _observers.reset(token)
 
 
 def current_handler() -> Handler:

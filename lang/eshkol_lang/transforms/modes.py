@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-Mode = Literal["forward", "reverse", "unknown"]
-"""It is "unknown" while Python code compiles a model, because that code may differentiate it."""
+Mode = Literal["forward", "reverse", "unknown", "training"]
+"""It is "unknown" while Python code compiles a model, because that code may differentiate it.
+
+"training" goes with "reverse" in a step of `train`. As a mode, it is part of every cache key.
+"""
 
 _modes: ContextVar[frozenset[Mode]] = ContextVar("modes", default=frozenset())
 

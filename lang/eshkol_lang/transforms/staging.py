@@ -22,7 +22,7 @@ from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number, code_of
 from eshkol_lang.tensors import failures
-from eshkol_lang.tensors.op import current_handler, execute, is_watched
+from eshkol_lang.tensors.op import current_handler, execute, is_observed
 from eshkol_lang.transforms import modes, trees
 from eshkol_lang.transforms.loosening import History, with_floats_loose
 from eshkol_lang.transforms.survey import Survey
@@ -57,7 +57,7 @@ def compiled_when_repeated(procedure: Procedure) -> Procedure:
 
 
 def _can_compile() -> bool:
-    return current_handler() is execute and not places.is_tracing() and not is_watched()
+    return current_handler() is execute and not places.is_tracing() and not is_observed()
 
 
 def _call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
