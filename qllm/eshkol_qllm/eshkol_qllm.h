@@ -576,7 +576,7 @@ static inline const char *esk_put_metadata(esk_text *header, const eshkol_qllm_c
     const char *error = esk_print_config(&json, config);
     esk_print(esk_key(header, "__metadata__"), "{");
     if (json.failed) header->failed = true;
-    else esk_print_string(esk_key(header, "qllm"), json.bytes);
+    else if (!error) esk_print_string(esk_key(header, "qllm"), json.bytes);
     esk_print(header, "}");
     free(json.bytes);
     return error;
