@@ -9,17 +9,33 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from eshkol_lang.data import List, Record, Symbol, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.transforms.lifting import array_of
 from eshkol_lang.transforms.points import is_numeric
 from eshkol_port import registry
 from eshkol_port.protocols import Manifold
 
 _TYPE = "Manifold"
+
+narrow_type: ContextVar[dtypes.DType | None] = ContextVar("narrow_type", default=None)
+"""The 16-bit type in which the points now computed in float32 will be stored, if they will."""
+
+
+@contextmanager
+def stored_as(dtype: dtypes.DType) -> Iterator[None]:
+    """Have manifolds allow for the rounding of their points to `dtype`."""
+    token = narrow_type.set(dtype if dtypes.accumulator(dtype) != dtype else narrow_type.get())
+    try:
+        yield
+    finally:
+        narrow_type.reset(token)
 
 
 def manifold_value(name: str, *parameters: Any) -> Record:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 class Importer(Protocol):
     def __call__(self, path: Path, /) -> Port:
-        """Return the model in a file as source and weights, or raise `EshkolError`."""
+        """Return the model in a file as source and weights, or raise `EshkolError`.
+
+        An option of `import`, such as `exact`, is refused unless this has a parameter for it.
+        """
 
 
 class Exporter(Protocol):

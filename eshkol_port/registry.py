@@ -77,9 +77,16 @@ class Registry:
         """Add an `Exporter`, for the outputs that have one of `suffixes`."""
         self._add("exporter", name, target, tuple(suffixes))
 
-    def reference(self, name: str, target: str) -> None:
-        """Add a `Reference` for the files that the importer `name` reads."""
-        self._add("reference", name, target)
+    def reference(
+        self,
+        name: str,
+        target: str,
+        *,
+        suffixes: Sequence[str] = (),
+        recognises: Callable[[bytes], bool] | None = None,
+    ) -> None:
+        """Add a `Reference` for the files that the importer `name` reads, and any it claims."""
+        self._add("reference", name, target, tuple(suffixes), recognises)
 
     def optimizer(self, name: str, target: str) -> None:
         self._add("optimizer", name, target)

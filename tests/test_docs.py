@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from eshkol_lang.syntax.reader import read
 from eshkol_lang.syntax.writer import write
 from eshkol_onnx_ops.table import READERS
 from eshkol_port import registry
+from eshkol_qllm import new_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,14 +37,26 @@ def test_the_examples_run(page, cli, tiny, evaluate):
     Path("tiny.onnx").rename("model.onnx")
     data = np.load(Path("data.npz").rename("train.npz"))
     np.savez("inputs.npz", input_ids=data["input_ids"], attention_mask=data["attention_mask"])
+    sizes = dict.fromkeys(["dim", "hidden_dim", "vocab_size", "max_seq_len"], 6)
+    new_model(sizes | {"num_heads": 1, "num_layers": 1}).export("qllm.safetensors")
+    np.savez("tokens.npz", input_ids=data["input_ids"] % 6, target=data["input_ids"] % 5)
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(compile(text, page.name, "exec", dont_inherit=True), {})
         elif language == "scheme":
             run_scheme(text)
+        elif named := re.match(r"(?:#|/\*) (\w+\.(?:toml|c))\b", text):
+            Path(named[1]).write_text(text, "utf-8")
+        for line in re.findall(r"^(?:cc |\./example).*", text, re.MULTILINE):
+            if not shutil.which("cc"):
+                pytest.skip("needs a C compiler, cc")
+            subprocess.run(shlex.split(line, comments=True), check=True)
         for line in re.findall("^eshkol-port (.*)", text, re.MULTILINE) if language == "sh" else ():
-            outcome = cli("", *shlex.split(line, comments=True))
+            command, _, file = line.partition(" > ")
+            outcome = cli("", *shlex.split(command, comments=True))
             assert outcome.status == 0, outcome.err
+            if file:
+                Path(file).write_text(outcome.out, "utf-8")
 
 
 @each_page

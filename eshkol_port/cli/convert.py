@@ -9,7 +9,7 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import counted, listing
-from eshkol_port.cli.options import Allow, Folder, Force, open_model
+from eshkol_port.cli.options import Allow, Folder, Force, flag, open_model
 from eshkol_port.cli.terminal import note, quietly, show
 
 if TYPE_CHECKING:
@@ -22,14 +22,19 @@ def import_(
     format: Annotated[
         str | None, typer.Option("--from", metavar="FORMAT", help="Default: told from the content.")
     ] = None,
+    exact: Annotated[
+        bool, flag("--exact", "For qLLM: the mathematics, in place of the C's arithmetic.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Port a model to a folder of Eshkol source and weights."""
     from eshkol_port.model import folder
 
     folder.check_target(output, force=force)
-    model = eshkol_port.import_model(file, format=format)
+    model = eshkol_port.import_model(file, format=format, exact=exact)
     model.save(output, force=force)
+    for text in model._notes:
+        note(text)
     _note_guesses(model)
     sizes = [array.size for array in model._trained().values()]
     lines, weights = counted(model.source.count("\n"), "line"), counted(len(sizes), "tensor")
@@ -47,7 +52,7 @@ def _note_guesses(model: Model) -> None:
 def export(
     folder: Folder,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="A .onnx or .safetensors file.")
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Its suffix names the format.")
     ],
     opset: Annotated[
         int | None, typer.Option(help="For ONNX. Default: the original's, but at least 17.")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import safetensors
 import safetensors.numpy
 
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import TensorType
 from eshkol_port.files.identify import head_of, impostor
 
 _SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
@@ -59,13 +62,39 @@ def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    with _opened(path) as file:
+        return {name: file.get_tensor(name) for name in file.offset_keys()}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     head = head_of(path)
     try:
-        return safetensors.numpy.load_file(path)
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         if head[8:9] != b"{" and (known := impostor(path, head)):
             raise known from None
         raise EshkolError("file", f"{path} is damaged or cut short: {error}") from None
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """Return what a safetensors file says of itself, without reading its tensors."""
+    with _opened(path) as file:
+        return dict(file.metadata() or {})
+
+
+def read_types(path: Path) -> dict[str, TensorType]:
+    """Return the type of each tensor in a safetensors file, without reading the tensors."""
+    with _opened(path) as file:
+        slices = {name: file.get_slice(name) for name in file.offset_keys()}
+        found = {name: (x.get_dtype().lower(), tuple(x.get_shape())) for name, x in slices.items()}
+    for name, (dtype, _) in found.items():
+        if dtype not in dtypes.BY_NAME:
+            raise EshkolError("unsupported", f"{name} in {path} has the unsupported dtype {dtype}")
+    return {
+        name: TensorType(dtypes.BY_NAME[dtype], shape) for name, (dtype, shape) in found.items()
+    }
 
 
 def write_safetensors(

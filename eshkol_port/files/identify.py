@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import hashlib
 import re
-from pathlib import Path
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port.registry import Entry, Plugins
 
-_HEAD_LENGTH = 512
+LFS_POINTER = b"version https://git-lfs"
+
+_HEAD_LENGTH = 2**16
 _TO_ONNX = "export the model with torch.onnx.export, and import that"
+_NPZ, _SAFETENSORS = rb"PK\x03\x04.{0,500}?\.npy", rb'.{4}\0{4}\{["}]'
+# These are no impostors to a reader that is meant for their suffix.
+_SUFFIXES = {_NPZ: ".npz", _SAFETENSORS: ".safetensors"}
 
 # First bytes, what they show the file to be, and what to do about it.
 _IMPOSTORS = [
     (rb"\Z", "is empty", "download or save it again"),
     (
-        rb"version https://git-lfs",
+        LFS_POINTER,
         "is a Git LFS pointer, and not the file that it points to",
         "run git lfs pull, or download the file itself",
     ),
@@ -25,7 +31,7 @@ _IMPOSTORS = [
         "is a web page",
         "download the file itself, and not the page that shows it",
     ),
-    (rb"PK\x03\x04.*?\.npy", "is a NumPy .npz archive", "name the model here, not its data"),
+    (_NPZ, "is a NumPy .npz archive", "name the model here, not its data"),
     (rb"PK\x03\x04", "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {_TO_ONNX}"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, which is never opened", _TO_ONNX),
     (rb"\x1f\x8b", "is compressed with gzip", "unpack it first"),
@@ -35,9 +41,9 @@ _IMPOSTORS = [
         "import the .onnx file that it was converted from",
     ),
     (
-        rb'.{4}\0{4}\{"',
+        _SAFETENSORS,
         "is a safetensors file, which holds weights but no computation",
-        "import the model's .onnx file",
+        "import the model's .onnx file; or, for the weights alone, pass --from weights",
     ),
 ]
 
@@ -55,28 +61,54 @@ def head_of(path: Path) -> bytes:
         raise EshkolError("file", f"cannot read {path}: {error.strerror}") from None
 
 
-def impostor(path: Path, head: bytes) -> EshkolError | None:
+def impostor(path: Path, head: bytes, welcome: Collection[str] = ()) -> EshkolError | None:
     """Return the error for a file that is something people often mistake for a model."""
     for pattern, verdict, hint in _IMPOSTORS:
         if re.match(pattern, head, re.DOTALL):
-            return EshkolError("file", f"{path} {verdict}", hint=hint)
+            error = EshkolError("file", f"{path} {verdict}", hint=hint)
+            return None if _SUFFIXES.get(pattern) in welcome else error
     return None
 
 
 def importer_for(path: Path, plugins: Plugins, name: str | None = None) -> Entry:
     """Return the importer called `name`, or else the one that reads this file."""
-    head, importers = head_of(path), plugins.all("importer")
-    by_content = [entry.name for entry in importers if entry.recognises and entry.recognises(head)]
-    if not by_content and (error := impostor(path, head)):
+    named = plugins.find("importer", name) if name else None
+    return _reader(path, plugins, plugins.all("importer"), named)
+
+
+def reference_for(path: Path, plugins: Plugins) -> Entry:
+    """Return the reference that claims this file, or else that of its importer."""
+    found = _reader(path, plugins, [*plugins.all("reference"), *plugins.all("importer")], None)
+    if all(entry.name != found.name for entry in plugins.all("reference")):
+        message = f"{path} is in the format {found.name}, which has no computation to compare with"
+        raise EshkolError("reference", message, hint="name a reference with --against FILE")
+    return plugins.find("reference", found.name)
+
+
+def _reader(path: Path, plugins: Plugins, readers: list[Entry], named: Entry | None) -> Entry:
+    head = head_of(path)
+    by_content = [entry for entry in readers if entry.recognises and entry.recognises(head)]
+    by_suffix = [entry for entry in readers if path.suffix.lower() in entry.suffixes]
+    chosen = named or next(iter(by_content + by_suffix), None)
+    if not by_content and (error := impostor(path, head, chosen.suffixes if chosen else ())):
         raise error
-    by_suffix = [entry.name for entry in importers if path.suffix.lower() in entry.suffixes]
-    if chosen := name or next(iter(by_content + by_suffix), None):
-        return plugins.find("importer", chosen)
+    if chosen:
+        return plugins.find(chosen.kind, chosen.name)
+    known = listing(dict.fromkeys(entry.name for entry in readers))
     raise EshkolError(
         "file",
-        f"{path} is not a model in a known format ({listing(e.name for e in importers)})",
+        f"{path} is not a model in a known format ({known})",
         hint="if it is one, name its format with --from",
     )
+
+
+def lies_beside(location: str, file: Path) -> bool:
+    """Return whether `location` stays in the folder of `file`, or of the file that it links to."""
+    spellings = PurePosixPath(location), PureWindowsPath(location)
+    if "\0" in location or any(path.anchor or ".." in path.parts for path in spellings):
+        return False
+    homes = file.parent.resolve(), file.resolve().parent
+    return any((file.parent / location).resolve().is_relative_to(home) for home in homes)
 
 
 def sha256(path: Path) -> str:

@@ -38,7 +38,7 @@ def settle_weights(
                 raise _error(declaration, f"{path} does not hold floats, so it cannot be trained")
             declared.update({path: declaration.role} if declaration.role else {})
     for path, array in weights.items():
-        if not dtypes.is_supported(array.dtype):
+        if not dtypes.is_supported(array.dtype) and array.dtype != dtypes.C64:
             raise EshkolError(
                 "weights", f"the weight {path} has the unsupported dtype {array.dtype}"
             )

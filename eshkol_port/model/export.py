@@ -34,14 +34,26 @@ class Export:
             raise EshkolError("weights", f"the axes recorded for {path} do not fit its shape")
         return outside, array.transpose(np.argsort(outside.axes))
 
+    def in_order(self) -> list[tuple[str, np.ndarray]]:
+        """Return each weight's outside name and array, in the original's order if that is known."""
+        paths = dict.fromkeys(
+            p for p in (*self.provenance.weights, *self.weights) if p in self.weights
+        )
+        return [(outside.name, array) for outside, array in map(self.outside, paths)]
+
+    def refuse_opset(self, format_name: str) -> None:
+        if self.opset is not None:
+            raise EshkolError("usage", f"{format_name} has no opset", hint="leave out --opset")
+
     def outside_weights(self) -> dict[str, np.ndarray]:
         """Return every weight under the name, and with the axes, that it had in the original."""
         found: dict[str, np.ndarray] = {}
-        for outside, array in map(self.outside, self.weights):
-            if outside.name in found:
-                message = f"two weights would be exported as {outside.name}"
-                raise EshkolError("weights", message, hint="rename the one that the source added")
-            found[outside.name] = array
+        for name, array in self.in_order():
+            if name in found:
+                message = f"two weights would be exported as {name}"
+                hint = "rename one that the source added; or write .eskm, whose names may repeat"
+                raise EshkolError("weights", message, hint=hint)
+            found[name] = array
         return found
 
 

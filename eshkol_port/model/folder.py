@@ -141,6 +141,7 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
             original.get("sha256"),
             None if opset is None else _typed(opset, int),
             names("data_sha256", original),
+            tuple(_typed(name, str) for name in original.get("options", ())),
         )
     weights = {
         path: Outside(

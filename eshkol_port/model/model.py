@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -34,17 +35,24 @@ from eshkol_port.model.program import Program
 StrPath = str | os.PathLike[str]
 
 
-def import_model(path: StrPath, *, format: str | None = None) -> Model:
-    """Port the model in a file. Its `format` is told from its content unless you name it."""
+def import_model(path: StrPath, *, format: str | None = None, exact: bool = False) -> Model:
+    """Port the model in a file. Its `format` is told from its content unless you name it.
+
+    With `exact`, the port has the mathematics where the original has an arithmetic of its own.
+    """
     path = as_path("the model", path)
     importer = identify.importer_for(path, registry.installed(), format)
+    options, read = {"exact": True} if exact else {}, importer.load()
+    if unknown := options.keys() - inspect.signature(read).parameters.keys():
+        raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
     with jax.enable_x64(True):
-        port = importer.load()(path)
+        port = read(path, **options)
     # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
     original = replace(
         port.provenance.original or Original(importer.name),
         path=path.parent.resolve() / path.name,
         sha256=identify.sha256(path),
+        options=tuple(options),
     )
     return Model(replace(port, provenance=replace(port.provenance, original=original)))
 
@@ -69,7 +77,7 @@ class Model:
 
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
-        self._guessed_roles = port.guessed_roles
+        self._guessed_roles, self._notes = port.guessed_roles, port.notes
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
             weights, self._roles = settle_weights(port.weights, self._program.declarations)

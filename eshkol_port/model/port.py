@@ -14,7 +14,8 @@ SOURCE_FILE = "model.esk"
 class Original:
     """The file that a model was imported from.
 
-    `data_sha256` covers the files that hold its weights, by their paths from its folder.
+    `data_sha256` covers the files that hold its weights, by their paths from its folder. `options`
+    are the importer's that were turned on.
     """
 
     format: str
@@ -22,6 +23,7 @@ class Original:
     sha256: str | None = None
     opset: int | None = None
     data_sha256: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,11 @@ class Port:
     """`sources` holds the text of `model.esk` and of any modules beside it, by relative path.
 
     `weights` holds arrays by their dotted paths. `guessed_roles` are the paths whose role an
-    importer could not be sure of.
+    importer could not be sure of, and `notes` are what else it has to tell the user.
     """
 
     sources: Mapping[str, str]
     weights: Mapping[str, Any]
     provenance: Provenance = field(default_factory=Provenance)
     guessed_roles: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()

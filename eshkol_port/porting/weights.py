@@ -66,6 +66,12 @@ def choose_paths(graph: Graph) -> dict[Abstract, Path]:
     return {v: taken.claim(wanted.get(v) or _parts(graph.weights[v].name)) for v in order}
 
 
+def paths_for(names: Sequence[str]) -> list[str]:
+    """Return distinct paths that nest, for names that may be anything and may repeat."""
+    taken = _Taken()
+    return [".".join(taken.claim(_parts(name))) for name in names]
+
+
 def _parts(name: str) -> Path:
     parts = re.split(r"[./]", name.removesuffix(":0"))
     return tuple(filter(None, map(word, parts))) or ("weight",)

@@ -34,7 +34,7 @@ _WEIGHTS, _INPUTS = 0, 1
 class GradientChecker:
     """`keys` are the tensors that have a gradient: the weights that train, and float inputs."""
 
-    def __init__(self, model: Model, case: Case, seed: int) -> None:
+    def __init__(self, model: Model, case: Case, seed: int, reference: Any) -> None:
         self.case, self.program = case, model._program
         self.random = np.random.default_rng(seed)
         self.unread = set(model._graph.unread_weights()) if model._graph else set()
@@ -50,6 +50,11 @@ class GradientChecker:
             name: np.where(np.isfinite(y), self.random.standard_normal(y.shape), 0)
             for name, y in self.outputs.items()
         }
+        self.theirs = {}
+        if hasattr(reference, "gradients"):
+            dtypes_ = {name: y.dtype for name, y in reference(case.inputs).items()}
+            self.factors = {n: f.astype(dtypes_.get(n, float)) for n, f in self.factors.items()}
+            self.theirs = reference.gradients(case.inputs, self.factors)
         differentiate = Staged(self._differentiate)
         self.finite = {k: bool(jnp.isfinite(g).all()) for k, g in differentiate(given).items()}
         with dtypes.widened():
@@ -82,6 +87,10 @@ class GradientChecker:
                 yield check("not checked", note="no output holds a finite float")
             elif not (self.finite[key] and np.isfinite(self.gradients[key]).all()):
                 yield check("fail", note="its gradient is not finite")
+            elif key[1] in self.theirs:
+                ours, theirs = np.asarray(self.gradients[key]), np.asarray(self.theirs[key[1]])
+                error = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
+                yield check("pass" if error <= 1e-4 else "fail", error, 1e-4)
             else:
                 yield self._check(check, key)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +57,7 @@ def verify(
         require(finite_number("a tolerance", tolerance) >= 0, "a tolerance", "0 or more", tolerance)
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
         given = None if inputs is None else _given(model, inputs)
-        reference = _reference(as_path("against", against) if against else _original(model))
+        reference = _reference(model, as_path("against", against) if against else None)
         if given:
             trials = [_try(model, given, reference(given.inputs))]
         else:
@@ -65,8 +66,10 @@ def verify(
         checks = [check for _, each in found for check in each]
         ran = [case for case, each in found if any(check.error is not None for check in each)]
         if gradients:
-            checks += _gradients(model, ran[:1], seed, progress)
-    return Report(reference.name, tuple(checks), tuple(_notes(model, against)))
+            checks += _gradients(model, reference, ran[:1], seed, progress)
+    return Report(
+        reference.name, tuple(checks), (*_notes(model, against), *getattr(reference, "notes", ()))
+    )
 
 
 def _given(model: Model, inputs: Mapping[str, Any]) -> Case:
@@ -90,9 +93,16 @@ def _original(model: Model) -> Path:
     return original.path
 
 
-def _reference(path: Path) -> Reference:
+def _reference(model: Model, against: Path | None) -> Reference:
     plugins = registry.installed()
-    return plugins.find("reference", identify.importer_for(path, plugins).name).load()(path)
+    if against:
+        return identify.reference_for(against, plugins).load()(against)
+    path = _original(model)
+    # A folder can name any file as its original. Only a format that imports is data, and not code.
+    identify.importer_for(path, plugins)
+    options = model._provenance.original.options if model._provenance.original else ()
+    make = identify.reference_for(path, plugins).load()
+    return make(path, **dict.fromkeys(inspect.signature(make).parameters.keys() & options, True))
 
 
 def _try(model: Model, case: Case, theirs: Mapping[str, Any]) -> _Trial:
@@ -150,9 +160,13 @@ def _values(trial: _Trial, reference: Reference, tolerance: float | None) -> lis
 
 
 def _gradients(
-    model: Model, usable: list[Case], seed: int, progress: Callable[[int, int], None] | None
+    model: Model,
+    reference: Reference,
+    usable: list[Case],
+    seed: int,
+    progress: Callable[[int, int], None] | None,
 ) -> Iterator[Check]:
-    checker = GradientChecker(model, usable[0], seed) if usable else None
+    checker = GradientChecker(model, usable[0], seed, reference) if usable else None
     if checker is None or not checker.keys:
         note = (
             "nothing trains, and no input is a float" if checker else "no output could be compared"

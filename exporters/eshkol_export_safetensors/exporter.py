@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from eshkol_lang.errors import EshkolError
 from eshkol_port.files.arrays import write_safetensors
 from eshkol_port.plugin import Export
 
 
 def write(export: Export, path: Path) -> None:
-    if export.opset is not None:
-        raise EshkolError("usage", "a safetensors file has no opset", hint="leave out --opset")
+    export.refuse_opset("safetensors")
     write_safetensors(path, export.outside_weights(), dict(export.provenance.metadata) or None)

@@ -6,16 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
 from eshkol_import_onnx.loading import load_model, parse_file
-from eshkol_import_onnx.tensors import data_digests
+from eshkol_import_onnx.tensors import data_digests, elements
 from eshkol_import_onnx.translation import translate
 from eshkol_port.model.port import Original, Outside, Port
 from eshkol_port.porting.pipeline import port_graph
+from eshkol_port.porting.skeleton import port_weights
 
 
 def import_file(path: Path) -> Port:
-    return import_proto(parse_file(path), path)
+    proto = parse_file(path)
+    graph = proto.graph
+    if graph.initializer and not (graph.node or graph.input or graph.output):
+        tensors = map(ir.serde.deserialize_tensor, graph.initializer)
+        return port_weights([(str(each.name), elements(each, path)) for each in tensors])
+    return import_proto(proto, path)
 
 
 def import_proto(proto: onnx.ModelProto, path: Path) -> Port:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -12,9 +12,7 @@ from eshkol_import_onnx.loading import OnnxModel, invalid
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_onnx_ops.types import to_dtype
-from eshkol_port.files.identify import head_of, sha256
-
-_LFS_POINTER = b"version https://git-lfs"
+from eshkol_port.files.identify import LFS_POINTER, head_of, lies_beside, sha256
 
 
 def elements(tensor: ir.TensorProtocol, model: Path) -> np.ndarray:
@@ -50,7 +48,7 @@ def _external(
         raise invalid(
             model, f"the length of {tensor.name} does not match its size, {show_shape(shape)}"
         )
-    if head_of(file).startswith(_LFS_POINTER):
+    if head_of(file).startswith(LFS_POINTER):
         message = f"{file}, which should hold {tensor.name}, is a Git LFS pointer"
         raise EshkolError("file", message, hint="run git lfs pull, or download the file itself")
     if file.stat().st_size < offset + count * dtype.itemsize:
@@ -60,14 +58,8 @@ def _external(
 
 
 def _data_file(location: str, subject: str, model: Path) -> Path:
-    """Return the file, which must lie in the model's folder or in that of the file it links to."""
-    spellings = PurePosixPath(location), PureWindowsPath(location)
-    file, homes = model.parent / location, (model.parent.resolve(), model.resolve().parent)
-    if (
-        "\0" in location
-        or any(path.anchor or ".." in path.parts for path in spellings)
-        or not any(file.resolve().is_relative_to(home) for home in homes)
-    ):
+    file = model.parent / location
+    if not lies_beside(location, model):
         problem = f"{subject} is in {location}, outside the model's folder"
         raise invalid(model, problem, "save the model again with its data beside it")
     if not file.is_file():

@@ -38,7 +38,7 @@ class _Reader:
             raise EshkolError("file", f"this is no valid {self.format_name} file: {objection}")
 
     def take(self, count: int) -> memoryview:
-        self.require(count <= len(self.rest), "it ends too soon")
+        self.require(count <= len(self.rest), "it is truncated")
         taken, self.rest = self.rest[:count], self.rest[count:]
         return taken
 
@@ -64,21 +64,23 @@ def encode_eskm(entries: Sequence[Entry]) -> bytes:
     """Return the file for named tensors. Order is kept, and names may repeat or be empty."""
     parts = [ESKM, struct.pack("<III", _VERSION, len(entries), 0)]
     for name, array in entries:
-        spelled = name.encode()
+        spelled = name.encode(errors="surrogateescape")
         parts += struct.pack("<I", len(spelled)), spelled, _shape_bytes(array)
         parts += bytes([_FLOAT64]), array.astype(_ELEMENT).tobytes()
     body = b"".join(parts)
     return body + struct.pack("<I", zlib.crc32(body))
 
 
-def decode_eskm(data: bytes) -> list[Entry]:
+def decode_eskm(data: bytes, errors: str = "replace") -> list[Entry]:
+    """`errors` says what becomes of a name that is not UTF-8."""
     body = memoryview(data)[:-4]
     reader = _Reader("ESKM", ESKM, body)
-    reader.require(struct.pack("<I", zlib.crc32(body)) == data[-4:], "its checksum is wrong")
+    is_whole = struct.pack("<I", zlib.crc32(body)) == data[-4:]
+    reader.require(is_whole, "its checksum is wrong, so it is damaged or truncated")
     count, _flags = reader.integer("I"), reader.integer("I")
     entries = []
     for _ in range(count):
-        name = bytes(reader.take(reader.integer("I"))).decode(errors="replace")
+        name = bytes(reader.take(reader.integer("I"))).decode(errors=errors)
         shape = reader.shape()
         reader.require(reader.integer("B") == _FLOAT64, "a tensor is not float64")
         entries.append((name, reader.elements(shape)))

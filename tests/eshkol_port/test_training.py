@@ -218,7 +218,7 @@ def test_a_seed_fixes_the_order_of_examples(tmp_path):
         (LABELS, "cross-entropy", {"class_axis": 0}, "no classes on axis 0"),
         (Y, "mse", {"class_axis": 1}, "the loss must be cross-entropy"),
         (Y, "msee", {}, "did you mean mse"),
-        (Y, "mse", {"optimizer": "lion"}, "installed: adam, sgd"),
+        (Y, "mse", {"optimizer": "lion"}, "installed: adam, adamw"),
         (Y, "mse", {"learning_rate": 0}, "must be more than 0"),
         (Y, "mse", {"learning_rate": 1e9, "steps": 9}, "the loss is not finite"),
     ],

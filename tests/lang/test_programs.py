@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.models import SHARED, needs_shared
+from support.models import SHARED, listing, needs_shared
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NUMBER = re.compile(r"(?<![\w/])-?\d+\.?\d*(?:e[+-]?\d+)?(?![\w/])")
@@ -17,11 +17,6 @@ def run(cli, text):
     outcome = cli("run program.esk")
     assert (outcome.status, outcome.err) == (0, "")
     return outcome.out
-
-
-def listing(document, heading):
-    text = next((SHARED / "spec").glob(f"{document}_*")).read_text("utf-8")
-    return re.search(rf"# {re.escape(heading)}.*?```scheme\n(.*?)```", text, re.DOTALL)[1]
 
 
 @needs_shared
@@ -40,38 +35,6 @@ def test_the_gradient_suite_passes_right_gradients_and_fails_a_wrong_one(cli):
     assert re.findall("PASS|FAIL", run(cli, suite + "(run-gradient-tests)")) == ["PASS"] * 9
     wrong = "(check-gradient (lambda (x) (tensor-sum (* x x))) #(1 2) #(2 4.01))"
     assert re.findall("PASS|FAIL", run(cli, suite + wrong)) == ["FAIL"]
-
-
-@needs_shared
-def test_the_listed_transformer_runs_and_differentiates(cli):
-    """Its attention is made the ordinary kind, and the forms that call C are left out."""
-    source = listing("000", "4.2 What qLLM").replace(
-        "attn-params config #t", "attn-params config #f"
-    )
-    source = (
-        source[: source.index("  (xla/register")] + source[source.index("  ;; Standard scaled") :]
-    )
-    printed = run(
-        cli,
-        source
-        + """(require eshkol/xla eshkol/testing)
-             (define (w . shape) (* 0.3 (randn shape)))
-             (define model
-               (TransformerModel
-                (w 5 4) (w 6 4)
-                [(record :attention (AttentionParams (w 4 4) (w 4 4) (w 4 4) (w 4 4))
-                         :ffn (FFNParams (w 4 2) (w 2) (w 2 4) (w 4))
-                         :ln1 (LayerNormParams (ones 4) (w 4))
-                         :ln2 (LayerNormParams (ones 4) (w 4)))]
-                (w 4 5) (TransformerConfig 5 4 2 1 2 6 0.0 -1.0)))
-             (define ids (tensor [[0 3 1] [4 4 2]] :dtype i64))
-             (define loss
-               (jit (lambda (p) (cross-entropy-loss (forward (set-params model p) ids) ids))))
-             (define start (get-params model))
-             (define moved (tree-map (lambda (p g) (- p (* 0.1 g))) start (gradient loss start)))
-             (display [(shape (forward model ids)) (< (loss moved) (loss start))])""",
-    )
-    assert printed == "((2 3 5) #t)"
 
 
 @needs_shared

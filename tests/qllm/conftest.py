@@ -2,6 +2,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SOURCES = Path(__file__).parent / "c"
@@ -33,3 +34,18 @@ def compile_c(tmp_path_factory):
         return built[key]
 
     return build
+
+
+@pytest.fixture
+def c_program(compile_c, cli):
+    """Run the qLLM in C on a sequence, in the test's folder, and return its logits."""
+
+    def run(options, *words, ids=(3, 1, 4, 1, 5, 9, 2, 6), real="float"):
+        program = compile_c("main.c", "model.c", flags=[f"-DREAL={real}"])
+        settings = [f"{name}={str(value).lower()}" for name, value in options.items()]
+        command = [program, *settings, *words, f"ids={','.join(map(str, ids))}"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return np.loadtxt(done.stdout.splitlines(), ndmin=2)
+
+    return run

@@ -1,6 +1,7 @@
 """Small models for tests, and ONNX Runtime as their judge."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +109,9 @@ def edit(folder, old, new):
 
 def normal(*shape, seed=0, dtype="float32"):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
+
+
+def listing(document, heading):
+    """Return the first Eshkol listing under a heading of a shared document."""
+    text = next((SHARED / "spec").glob(f"{document}_*")).read_text("utf-8")
+    return re.search(rf"# {re.escape(heading)}.*?```scheme\n(.*?)```", text, re.DOTALL)[1]

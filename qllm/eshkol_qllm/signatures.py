@@ -1,0 +1,90 @@
+"""What a C function takes and gives. Axes before those that it declares are mapped over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator.annotations import TensorPattern
+from eshkol_lang.evaluator.procedures import wrong_count
+from eshkol_lang.syntax.forms import Name
+from eshkol_lang.tensors import dtypes, rules
+from eshkol_lang.tensors.abstract import TensorType, type_of
+from eshkol_lang.tensors.op import as_array
+from eshkol_lang.tensors.parameters import Numbers
+from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Without types, the arguments go as they are, and the result is like the first."""
+
+    inputs: Sequence[TensorPattern] | None
+    output: TensorPattern | None
+
+    def unknown_sizes(self) -> list[str]:
+        known = {size for each in self.inputs or () for size in _sizes(each)}
+        wanted = _sizes(self.output) if self.output else []
+        return [size for size in wanted if isinstance(size, str) and size not in known]
+
+    def arrays(self, name: str, operands: Sequence[Any]) -> list[Any]:
+        """Return the operands as arrays. Only a number changes its dtype to fit."""
+        wanted = len(self.inputs) if self.inputs else max(1, len(operands))
+        if len(operands) != wanted:
+            raise wrong_count(name, wanted, wanted, len(operands))
+        tensors = [x.dtype for x in operands if not isinstance(x, Numbers)]
+        floats = next(filter(dtypes.is_float, tensors), dtypes.F32)
+        arrays = []
+        for number, x in enumerate(operands):
+            declared = self.inputs[number].dtype if self.inputs else None
+            if isinstance(x, Numbers):
+                if declared and not dtypes.is_inexact(declared) and x.natural_dtype.kind in "fc":
+                    raise self._misfit(name, number, "an inexact number")
+                x = as_array(x, dtypes.in_effect(declared or floats))
+            elif declared and dtypes.in_effect(x.dtype) != dtypes.in_effect(declared):
+                raise self._misfit(name, number, dtypes.name_of(x.dtype))
+            arrays.append(x)
+        return arrays
+
+    def _misfit(self, name: str, number: int, got: str) -> EshkolError:
+        wanted = self.inputs[number].text if self.inputs else ""
+        message = f"argument {number + 1} of {name} must be {wanted}, got {got}"
+        return EshkolError("dtype-mismatch", message, hint="convert it with cast")
+
+    def layout(self, arrays: Sequence[Any]) -> tuple[Shape, tuple[TensorType, ...], TensorType]:
+        """Return the sizes that are mapped over, and the types that one call takes and gives."""
+        if self.inputs is None or self.output is None:
+            return (), tuple(map(type_of, arrays)), type_of(arrays[0])
+        bound: dict[str, Dim] = {}
+        leading = []
+        for x, pattern in zip(arrays, self.inputs, strict=True):
+            mapped = x.ndim - len(sizes := _sizes(pattern))
+            rules.require(mapped >= 0, f"needs {pattern.text}, got {show_shape(x.shape)}")
+            leading.append(x.shape[:mapped])
+            for size, found in zip(sizes, x.shape[mapped:], strict=True):
+                known = size if isinstance(size, int) else bound.setdefault(size, found)
+                rules.unify(known, found, f"sizes for {pattern.text}")
+
+        def filled(pattern: TensorPattern) -> TensorType:
+            shape = (size if isinstance(size, int) else bound[size] for size in _sizes(pattern))
+            return TensorType(np.dtype(pattern.dtype), tuple(shape))
+
+        return rules.broadcast(*leading), tuple(map(filled, self.inputs)), filled(self.output)
+
+
+def _sizes(pattern: TensorPattern) -> list[int | str]:
+    """The first `?` of each type is one size, the second another, and so on."""
+    unnamed = count(1)
+    return [
+        size
+        if isinstance(size, int)
+        else size.text
+        if isinstance(size, Name)
+        else f"? {next(unnamed)}"
+        for size in pattern.shape or ()
+    ]
