@@ -99,6 +99,7 @@ def train(
         raise EshkolError("weights", "the model has no weight that trains", hint=hint)
     rule = registry.installed().find("optimizer", optimizer).load()(settings)
     with jax.enable_x64(True):
+        model._constraints.require_able_to_follow(model._weights, model._trained())
         hint = "project the stored weight first, or declare a new one"
         model._constraints.require_met(model._weights, "weights", hint)
         examples, prediction = Examples(model._program.inputs, data), Prediction(model, loss_on)
@@ -138,7 +139,8 @@ def _within(name: str, value: Any, wanted: str, holds: Callable[[float], bool]) 
 
 
 def _manifolds(model: Model, params: Mapping[str, jax.Array]) -> dict[str, Manifold]:
-    found = model._constraints.manifolds({**model._weights, **params})
+    stored = {path: array.astype(model._weights[path].dtype) for path, array in params.items()}
+    found = model._constraints.manifolds(model._weights | stored)
     return {path: manifold for path, manifold in found.items() if path in params}
 
 
@@ -170,6 +172,11 @@ class _Trainer:
     def _narrowed(self, params: Weights) -> Weights:
         return {path: array.astype(self.dtypes[path]) for path, array in params.items()}
 
+    def _storable(self, params: Weights) -> Weights:
+        if all(array.dtype == self.dtypes[path] for path, array in params.items()):
+            return params
+        return self.model._constraints.storable(self.fixed | self._narrowed(params), params)
+
     def _loss(self, params: Weights, fixed: Weights, batch: Batch) -> jax.Array:
         return self.objective(fixed | self._narrowed(params), *batch)
 
@@ -195,7 +202,8 @@ class _Trainer:
 
     def _updated(self, params: Weights, state: Any, gradients: Weights) -> tuple[Weights, Any]:
         updates, state = self.rule.update(gradients, state, params)
-        return {path: x + updates[path].astype(x.dtype) for path, x in params.items()}, state
+        moved = {path: x + updates[path].astype(x.dtype) for path, x in params.items()}
+        return self._storable(moved), state
 
     def step(self, batch: Batch) -> float:
         while True:
@@ -219,7 +227,7 @@ class _Trainer:
         return float(loss)
 
     def result(self) -> Model:
-        params = self._narrowed(self.params)
+        params = self._narrowed(self._storable(self.params))
         for path, array in params.items():
             self._require_finite(f"the weight {path}", array)
         model, provenance = self.model.with_params(params), self.model._provenance

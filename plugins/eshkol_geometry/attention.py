@@ -13,7 +13,13 @@ from eshkol_geometry.ball import MARGIN, Ball, pairwise_ratios
 from eshkol_geometry.numerics import hyperbolic_length
 from eshkol_geometry.space import as_floats, on_pairs
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors import failures
 from eshkol_lang.tensors.sizes import show_shape
+
+_ADDITIVE_MASK = (
+    "the mask of geodesic-attention cannot be negative: it is not added to the scores, "
+    "but is 1 where a key is seen and 0 where it is hidden"
+)
 
 
 def geodesic_attention(
@@ -33,11 +39,18 @@ def geodesic_attention(
     The three are `[… positions width]`; `heads` cuts the width into parts that attend separately.
     Queries and keys are projected into the ball. `mask` broadcasts to `[… queries keys]`, and is 0
     where a key is hidden. With `causal`, the last query sees the last key, and each earlier one a
-    key fewer. A query that sees no key gives zeros.
+    key fewer. A query that sees no key gives zeros. A negative entry of `mask` is an error;
+    under `jax.jit`, the result is then NaN.
     """
     (queries, keys, values), dtype = as_floats(queries, keys, values)
     _check(queries, keys, values, mask, heads)
-    kept = None if mask is None else jnp.atleast_2d(jnp.asarray(mask) != 0)
+    scale, kept = jnp.asarray(scale, queries.dtype), None
+    if mask is not None:
+        kept = jnp.atleast_2d(jnp.asarray(mask))
+        if kept.dtype != bool:
+            is_valid = (kept >= 0).all()
+            failures.require(is_valid, jnp.zeros((), int), "out-of-range", _ADDITIVE_MASK)
+            scale, kept = jnp.where(is_valid, scale, jnp.nan), kept != 0
     if causal:
         count, length = queries.shape[-2], keys.shape[-2]
         earlier = jnp.arange(count)[:, None] + (length - count) >= jnp.arange(length)
@@ -50,7 +63,7 @@ def geodesic_attention(
         distances = in_c.pairwise_distance(*projected, curvature)  # type: ignore[call-arg]
     else:
         distances = _projected_distances(Ball(curvature), queries, keys)
-    attended = _shares(-jnp.asarray(scale, distances.dtype) * distances, kept) @ values
+    attended = _shares(-scale * distances, kept) @ values
     return (attended if heads is None else _together(attended)).astype(dtype)
 
 

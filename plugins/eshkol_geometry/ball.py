@@ -14,15 +14,35 @@ from jax import Array, lax
 
 from eshkol_geometry import numerics
 from eshkol_geometry.gaps import squared_gaps
-from eshkol_geometry.numerics import asinh_ratio, dot, hyperbolic_length, shortened, tanh_ratio
-from eshkol_geometry.space import Space, as_floats, checked_curvature, on_pairs, operation
+from eshkol_geometry.numerics import (
+    asinh_ratio,
+    cosh,
+    dot,
+    hyperbolic_length,
+    shortened,
+    tanh_ratio,
+)
+from eshkol_geometry.space import (
+    Space,
+    as_floats,
+    checked_curvature,
+    on_pairs,
+    operation,
+    stored_type,
+)
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.sizes import show_shape
+from eshkol_port.manifolds import stored_as
 
-MARGIN = {"float32": 2.0**-12, "float64": 2.0**-40}
-"""The share of the radius by which a result stays inside. There, its room has 3 good digits."""
+MARGIN = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-12, "float64": 2.0**-40}
+"""The share of the radius by which a result stays inside.
 
-_TANH_IS_ONE = 20.0
+There its room has 3 good digits or, in 16 bits, outlasts the rounding.
+"""
+
+_LONGEST_HALF_STEP = 40.0
+"""The step crosses the ball in float64, and this one's `cosh` can be squared in float32."""
+
 _C_LEAST_ROOM, _C_GREATEST_SCALE = 1e-7, 100.0
 
 
@@ -97,7 +117,7 @@ class Ball(Hyperbolic):
 
     @operation
     def project(self, x: Array) -> Array:
-        return shortened(x, self._c(x), 1 - MARGIN[x.dtype.name])[0]
+        return shortened(x, self._c(x), 1 - MARGIN[stored_type(x).name])[0]
 
     @operation
     def contains(self, x: Array) -> Array:
@@ -105,7 +125,10 @@ class Ball(Hyperbolic):
 
     @operation
     def is_saturated(self, x: Array) -> Array:
-        return self._in_ball(x)[1][..., 0] < 2.1 * MARGIN[x.dtype.name]
+        stored = stored_type(x)
+        return self._in_ball(x)[1][..., 0] < 2.1 * MARGIN[stored.name] + float(
+            jnp.finfo(stored).eps
+        )
 
     @operation
     def to_tangent(self, x: Array, v: Array) -> Array:
@@ -129,22 +152,34 @@ class Ball(Hyperbolic):
     @operation
     def mobius_add(self, x: Array, y: Array) -> Array:
         """Return `x ⊕ y`: `y`, moved by the translation that takes the origin to `x`."""
-        (x, x_room), (y, y_room) = self._in_ball(x), self._in_ball(y)
-        spread = self._c(x) * dot(x + y, x + y)
-        return self.project((x_room * (x + y) + spread * x) / (x_room * y_room + spread))
+        return self._added(self._in_ball(x), self._in_ball(y))
+
+    def _added(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
+        (x, x_room), (y, y_room), c = first, second, self._c(first[0])
+        # Across the ball `x + y` is mostly rounding, but the rooms give its part along `y - x`.
+        span = c * dot(y - x, y - x)
+        lost = (x_room - y_room - c * dot(x + y, y - x)) / jnp.maximum(span, 3)
+        total = x + y + lax.stop_gradient(jnp.where(span > 3, lost, 0) * (y - x))
+        spread = c * dot(total, total)
+        return self.project((x_room * total + spread * x) / (x_room * y_room + spread))
 
     @operation
     def exp_map(self, x: Array, v: Array) -> Array:
-        return self.mobius_add(x, self._from_origin(v / self._in_ball(x)[1]))
+        start = self._in_ball(x)
+        return self._added(start, self._from_origin(v / start[1]))
 
-    def _from_origin(self, v: Array) -> Array:
-        v, _ = shortened(v, self._c(v), _TANH_IS_ONE)
-        return v * tanh_ratio(self._c(v) * dot(v, v))
+    def _from_origin(self, v: Array) -> tuple[Array, Array]:
+        """Return the point reached, and its room, which is right even if the point rounds to 1."""
+        v, _ = shortened(v, self._c(v), _LONGEST_HALF_STEP)
+        squared = self._c(v) * dot(v, v)
+        ratio = tanh_ratio(squared)
+        near, far = 1 - squared * jnp.square(ratio), jnp.square(1 / cosh(squared))
+        return v * ratio, jnp.where(squared < 1, near, far)
 
     @operation
     def exp_map0(self, v: Array) -> Array:
         """Return `exp_map` from the origin."""
-        return self.project(self._from_origin(v))
+        return self.project(self._from_origin(v)[0])
 
     @operation
     def log_map(self, x: Array, y: Array) -> Array:
@@ -185,8 +220,12 @@ class Ball(Hyperbolic):
             raise EshkolError(
                 "shape-mismatch", f"mobius-matmul needs [… in] and [in out], got {given}"
             )
-        return self.exp_map0(self.log_map0(x) @ weight).astype(dtype)
+        with stored_as(dtype):
+            return self.exp_map0(self.log_map0(x) @ weight).astype(dtype)
 
     def mobius_scale(self, factor: Any, x: Array) -> Array:
-        """Return the point towards `x` that is `factor` times as far from the origin."""
-        return self.exp_map0(factor * self.log_map0(x))
+        """Return the point towards `x` that is `factor` times as far from the origin.
+
+        `factor` broadcasts against the leading axes, so there is one for each point.
+        """
+        return self.exp_map0(jnp.expand_dims(jnp.asarray(factor), -1) * self.log_map0(x))

@@ -20,22 +20,29 @@ _FEW_COORDINATES = 8
 
 def squared_gaps(x: Array, y: Array) -> Array:
     """Return `[… n m]` from `[… n d]` and `[… m d]`."""
-    if is_exporting():  # A file cannot branch, so it takes the product in twice the precision.
-        gaps, sizes = _by_product(x.astype("float64"), y.astype("float64"))
-        return jnp.where(gaps > 4 * jnp.finfo(gaps.dtype).eps * sizes, gaps, 0).astype(x.dtype)
+    if is_exporting():
+        return _without_branches(x, y)
     if x.shape[-1] <= _FEW_COORDINATES or 0 in (*x.shape, *y.shape):
         return _by_difference(x, y)
-    gaps, sizes = _by_product(x, y)
+    is_usual = jnp.abs(y) < jnp.finfo(y.dtype).max ** 0.25  # A wild row must not spoil the rest.
+    center = lax.stop_gradient(jnp.mean(jnp.where(is_usual, y, 0), -2, keepdims=True))
+    gaps, sizes = _by_product(x - center, y - center)
     is_near = gaps < _TRUSTED[x.dtype.name] * sizes
     most_in_a_row = jnp.max(jnp.sum(is_near, -1, dtype="int32"))
     exact = lax.switch(most_in_a_row, [_nothing, _one_in_each_row, _in_slabs], x, y, is_near)
     return jnp.where(is_near, exact, gaps)
 
 
+def _without_branches(x: Array, y: Array) -> Array:
+    """A file cannot branch, so it takes the product in twice the precision, if there is one."""
+    if x.dtype == "float64" or (isinstance(x.shape[-1], int) and x.shape[-1] <= _FEW_COORDINATES):
+        return _by_difference(x, y)
+    gaps, sizes = _by_product(x.astype("float64"), y.astype("float64"))
+    return jnp.where(gaps < 4 * jnp.finfo(gaps.dtype).eps * sizes, 0, gaps).astype(x.dtype)
+
+
 def _by_product(x: Array, y: Array) -> tuple[Array, Array]:
     """Return the gaps, and the sizes that their rounding is relative to."""
-    center = lax.stop_gradient(jnp.mean(y, -2, keepdims=True))
-    x, y = x - center, y - center
     sizes = dot(x, x) + dot(y, y).mT
     return sizes - jnp.matmul(2 * x, y.mT, precision="highest"), sizes
 
@@ -51,7 +58,8 @@ def _nothing(x: Array, y: Array, is_near: Array) -> Array:
 @jax.checkpoint
 def _one_in_each_row(x: Array, y: Array, is_near: Array) -> Array:
     """The usual case, in which each point is near only to itself. The product copies exactly."""
-    gap = x - jnp.matmul(is_near.astype(x.dtype), y, precision="highest")
+    finite = jnp.where(jnp.isfinite(y), y, 0)
+    gap = x - jnp.matmul(is_near.astype(x.dtype), finite, precision="highest")
     return jnp.broadcast_to(dot(gap, gap), is_near.shape)
 
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from eshkol_geometry.ball import MARGIN, Ball, Hyperbolic
 from eshkol_geometry.numerics import asinh_ratio, cosh, dot, shortened, sinh_ratio
-from eshkol_geometry.space import checked_curvature, operation
+from eshkol_geometry.space import checked_curvature, operation, tolerance
 
 _LONGEST_STEP = {"float32": 20.0, "float64": 64.0}
 """It crosses all that `project` allows, and its `cosh` can still be squared."""
@@ -39,6 +39,15 @@ class Lorentz(Hyperbolic):
         space, time = self._space(x)
         return space / (1 + time), 2 / (1 + time)
 
+    def _ratio(self, x: Array, y: Array) -> Array:
+        """Near points are subtracted here, since far out the ball would round their gap away."""
+        (a, a_time), (b, b_time), c = self._space(x), self._space(y), self._c(x)
+        times = a_time + b_time
+        gap = (a - b) * (2 + times) - (a + b) * (c * dot(a - b, a + b) / times)
+        is_near = 4 * c * dot(a - b, a - b) < jnp.square(jnp.minimum(a_time, b_time))
+        near = dot(gap, gap) / (16 * (1 + a_time) * (1 + b_time))
+        return jnp.where(is_near, near, super()._ratio(x, y))
+
     def _tangent(self, x: Array, space_part: Array) -> Array:
         space, time = self._space(x)
         time_part = jnp.sqrt(self._c(x)) * dot(space, space_part) / time
@@ -57,7 +66,7 @@ class Lorentz(Hyperbolic):
     @operation
     def contains(self, x: Array) -> Array:
         time = jnp.sqrt(1 / self._c(x) + dot(x[..., 1:], x[..., 1:]))[..., 0]
-        return jnp.abs(x[..., 0] - time) <= 1e-4 * time
+        return jnp.abs(x[..., 0] - time) <= tolerance(x) * time
 
     @operation
     def is_saturated(self, x: Array) -> Array:
@@ -108,7 +117,7 @@ class Lorentz(Hyperbolic):
     @operation
     def to_ball(self, x: Array) -> Array:
         """Return the same point in the ball of this curvature, which has one coordinate fewer."""
-        return self._in_ball(x)[0]
+        return self._ball().project(self._in_ball(x)[0])
 
     def from_ball(self, x: Array) -> Array:
         """Return the same point here, with one coordinate more."""

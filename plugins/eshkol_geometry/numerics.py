@@ -22,10 +22,29 @@ def first(x: Array) -> Array:
     return jax.lax.slice(x, [0] * x.ndim, [1] * x.ndim).reshape(())
 
 
+@jax.custom_jvp
+def _inverse_root(squared: Array) -> Array:
+    """Return `1 / √squared`, or 0 at 0."""
+    is_zero = squared <= jnp.finfo(squared.dtype).tiny
+    return jnp.where(is_zero, 0, jax.lax.rsqrt(jnp.where(is_zero, 1, squared)))
+
+
+@_inverse_root.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The slope alone, which is a cube, overflows for small gaps. Its product does not."""
+    inverse = _inverse_root(*primals)
+    return inverse, tangents[0] * jnp.square(inverse) * (inverse / -2)
+
+
+@jax.custom_jvp
 def root(squared: Array) -> Array:
     """Return the square root, with the slope 0 at 0."""
-    is_zero = squared <= jnp.finfo(squared.dtype).tiny
-    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squared)))
+    return jnp.sqrt(jnp.where(squared <= jnp.finfo(squared.dtype).tiny, 0, squared))
+
+
+@root.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return root(*primals), tangents[0] * (_inverse_root(*primals) / 2)
 
 
 def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
@@ -64,7 +83,17 @@ def _of_arcsine(n: int) -> float:
     return math.comb(2 * n, n) / 4**n / (2 * n + 1)
 
 
-# Each takes r². They avoid `sinh` and `asinh`, which ONNX Runtime lacks in float64.
+def _arcsine(r: Array) -> Array:
+    """In float64, Newton's method doubles the digits of float32's twice."""
+    if r.dtype != "float64":
+        return jnp.arcsin(r)
+    angle = jnp.arcsin(jax.lax.stop_gradient(r).astype("float32")).astype(r.dtype)
+    for _ in range(2):
+        angle -= (jnp.sin(angle) - r) / jnp.cos(angle)
+    return angle
+
+
+# Each takes r². They avoid `sinh`, `asinh` and `asin`, which ONNX Runtime lacks in float64.
 cos = _even(jnp.cos, _series(_of_cosine, -1))
 cosh = _even(lambda r: (jnp.exp(r) + jnp.exp(-r)) / 2, _series(_of_cosine))
 sin_ratio = _even(lambda r: jnp.sin(r) / r, _series(_of_sine, -1))
@@ -72,7 +101,7 @@ sinh_ratio = _even(lambda r: (jnp.expm1(r) - jnp.expm1(-r)) / (2 * r), _series(_
 tanh_ratio = _even(
     lambda r: jnp.tanh(r) / r, lambda s: _series(_of_sine)(s) / _series(_of_cosine)(s)
 )
-asin_ratio = _even(lambda r: jnp.arcsin(r) / r, _series(_of_arcsine))
+asin_ratio = _even(lambda r: _arcsine(r) / r, _series(_of_arcsine))
 asinh_ratio = _even(lambda r: jnp.log(r + jnp.sqrt(1 + r * r)) / r, _series(_of_arcsine, -1))
 
 
@@ -86,8 +115,7 @@ def hyperbolic_length(q: Array, c: Array) -> Array:
 def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """The closed form spares attention's backward pass most of its arrays."""
     (q, c), (dq, dc) = primals, tangents
-    is_zero = q <= jnp.finfo(q.dtype).tiny
-    slope = jnp.where(is_zero, 0, jax.lax.rsqrt(jnp.where(is_zero, 1, q * (1 + c * q))))
+    slope = _inverse_root(q * (1 + c * q))
     bend = jax.jvp(asinh_ratio, (c * q,), (q,))[1]
     return hyperbolic_length(q, c), slope * dq + 2 * root(q) * bend * dc
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, Self
@@ -19,6 +20,7 @@ def _by_parts(name: str, join: Callable[[Sequence[Array]], Array]) -> Any:
         return join(self._each(name, *arrays))
 
     method.__name__ = name
+    method.__signature__ = inspect.signature(getattr(Space, name))  # type: ignore[attr-defined]
     return (on_pairs if name.startswith("pairwise") else operation)(method)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,12 +17,28 @@ from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import concrete
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.tensors.sizes import show_shape
+from eshkol_port.manifolds import narrow_type, stored_as
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def is_exporting() -> bool:
     return current_handler() is not execute
+
+
+def stored_type(x: Array) -> dtypes.DType:
+    """Return the type that `x` had before an `operation` widened it."""
+    return x.dtype if (narrow := narrow_type.get()) is None else narrow
+
+
+def tolerance(x: Array) -> float:
+    """Return the relative error up to which `x` counts as on its manifold."""
+    return max(1e-4, 2 * float(jnp.finfo(stored_type(x)).eps))
+
+
+def tracing_key() -> tuple[bool, str]:
+    """Return all that a trace depends on besides its arguments."""
+    return is_exporting(), str(narrow_type.get())
 
 
 def as_floats(*arrays: Any) -> tuple[list[Array], Any]:
@@ -35,18 +52,21 @@ def operation(method: Method, *, pairs: bool = False) -> Method:
     """Check a method's arrays, compile it, and have it compute in float32 or better."""
 
     @functools.partial(jax.jit, static_argnums=0)
-    def compiled(_: bool, space: Space, *arrays: Any) -> Any:
+    def compiled(_: Any, space: Space, *arrays: Any) -> Any:
         wide, dtype = as_floats(*arrays)
-        result = method(space, *wide)
+        with stored_as(dtype):
+            result = method(space, *wide)
         return result.astype(dtype) if dtypes.is_float(result.dtype) else result
 
     @functools.wraps(method)
-    def checked(space: Space, *arrays: Any) -> Any:
+    def checked(space: Space, *arrays: Any, **named: Any) -> Any:
+        if named:
+            arrays = inspect.signature(method).bind(space, *arrays, **named).args[1:]
         given = [jnp.asarray(array) for array in arrays]
         space.check_shapes(
             method.__name__.strip("_"), [array.shape for array in given], pairs=pairs
         )
-        return compiled(is_exporting(), space, *given)
+        return compiled(tracing_key(), space, *given)
 
     return checked  # type: ignore[return-value]
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from eshkol_geometry.gaps import squared_gaps
 from eshkol_geometry.numerics import asin_ratio, cos, dot, first, root, sin_ratio
-from eshkol_geometry.space import Space, checked_curvature, on_pairs, operation
+from eshkol_geometry.space import Space, checked_curvature, on_pairs, operation, tolerance
 
 
 @jax.tree_util.register_pytree_node_class
@@ -48,7 +48,7 @@ class Sphere(Space):
 
     @operation
     def contains(self, x: Array) -> Array:
-        return jnp.abs(self._k(x) * dot(x, x)[..., 0] - 1) <= 1e-4
+        return jnp.abs(self._k(x) * dot(x, x)[..., 0] - 1) <= tolerance(x)
 
     @operation
     def to_tangent(self, x: Array, v: Array) -> Array:
@@ -84,11 +84,16 @@ class Sphere(Space):
         squared = self._k(x) * dot(v, v)
         return self.project(cos(squared) * x + sin_ratio(squared) * v)
 
-    def _or_any_heading(self, x: Array, heading: Array) -> Array:
-        """Return the unit vector along `heading`, or some tangent if that is only rounding."""
+    def _heading(self, x: Array, chord: Array) -> Array:
+        """Return the unit tangent at `x` along `chord`, or any if that part is only rounding."""
+
+        def across(v: Array) -> Array:  # Unlike `to_tangent`, it allows for a rounded radius.
+            return v - dot(x, v) / jnp.maximum(dot(x, x), 0.5 / self._k(x)) * x
+
+        heading = across(chord)
         is_lost = self._k(x) * dot(heading, heading) < (4 * jnp.finfo(x.dtype).eps) ** 2
         flattest = jnp.arange(x.shape[-1]) == jnp.argmin(jnp.abs(x), -1, keepdims=True)
-        heading = jnp.where(is_lost, self.to_tangent(x, flattest.astype(x.dtype)), heading)
+        heading = jnp.where(is_lost, across(flattest.astype(x.dtype)), heading)
         return heading * lax.rsqrt(dot(heading, heading))
 
     @operation
@@ -97,11 +102,18 @@ class Sphere(Space):
         is_near, squared = apart <= opposite, self._squared_length(apart, opposite)
         angle_squared = jnp.where(is_near, self._k(x) * squared, 0)
         near = self.to_tangent(x, y - x) / sin_ratio(angle_squared)
-        heading = self._or_any_heading(x, jnp.where(is_near, 0, self.to_tangent(x, x + y)))
+        heading = self._heading(x, jnp.where(is_near, 0, x + y))
         return jnp.where(is_near, near, heading * root(squared))
 
     @operation
     def transport(self, x: Array, y: Array, v: Array) -> Array:
-        """It is the reflection that swaps `x` and `-y`."""
-        mirror = self._or_any_heading(x, x + y)
+        """It is the reflection that swaps `x` and `-y`.
+
+        Near antipodes the radial part of `x + y` is mostly rounding, so it is found from the rest.
+        """
+        cosine = self._k(x) * dot(x, y)
+        heading = self._heading(x, jnp.where(cosine < 0, x + y, 0))
+        rise = self._k(x) * dot(heading, x + y) / (1 + jnp.abs(cosine))
+        mirror = jnp.where(cosine < 0, heading + rise * x, x + y)
+        mirror *= lax.rsqrt(dot(mirror, mirror))
         return self.to_tangent(y, v - 2 * dot(mirror, v) * mirror)

@@ -5,6 +5,7 @@ The state is tensors, which a step changes in place. So a compiled step carries 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -20,6 +21,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, as_number, wrong_count
 from eshkol_lang.library import elements
+from eshkol_lang.library.kinds import is_exact
 from eshkol_lang.syntax.writer import display, mention
 from eshkol_lang.tensors import failures
 from eshkol_lang.tensors.op import current_handler, execute
@@ -33,24 +35,39 @@ from eshkol_port.plugin import BuiltinModule
 library = Library()
 
 _TYPE = "Optimizer"
+_NAMES = {"b1": "beta1", "b2": "beta2", "weight_decay": "weight decay"}
+_NOTHING_ON_BALL = (
+    "note: :curvature applies to none of these parameters, so all take flat steps; "
+    "list the paths of the points in :on-ball, or give :on-ball '()"
+)
+
+
+def _in_range(name: str, value: Any) -> Any:
+    """Return the array of an option."""
+    if not is_real(value):
+        raise EshkolError("wrong-type", f"an optimizer's {name} is a number, got {mention(value)}")
+    rules.require_in_range({name: (array := array_of(value))})
+    return array
 
 
 def _optimizer(
-    rule: str, rate: Any, curvature: Any, on_ball: List, manifolds: Any, clip: Any, **options: Any
+    rule: str, rate: Any, curvature: Any, on_ball: Any, manifolds: Any, clip: Any, **options: Any
 ) -> Record:
-    for name, value in {"learning rate": rate, "clip": clip or 1, **options}.items():
-        is_schedule = value is rate and isinstance(value, Procedure)
-        if not (is_schedule or isinstance(value, bool) or is_real(value)):
-            raise EshkolError(
-                "wrong-type", f"an optimizer's {name} is a number, got {mention(value)}"
-            )
+    if not isinstance(rate, Procedure):
+        _in_range("learning rate", rate)
+    if clip is not False:
+        _in_range("clip", clip)
+    for name, value in options.items():
+        if name != "faithful":
+            _in_range(_NAMES.get(name, name), value)
     ball = curvature is not None and manifold_value("poincare", curvature)
     if ball:
         from_value(ball)  # Refuses a wrong curvature here, where it was written.
-    elif on_ball is not NIL:
+    elif on_ball not in (None, NIL):
         raise EshkolError("arity", ":on-ball needs a :curvature")
     fields = {"rule": Symbol(rule), "rate": rate, "clip": clip, "options": Record(options)}
-    fields |= {"ball": ball, "on-ball": on_ball, "manifolds": manifolds, "state": Vector([False])}
+    fields |= {"ball": ball, "on-ball": on_ball is not None and on_ball, "manifolds": manifolds}
+    fields |= {"state": Vector([False])}
     return Record(fields, _TYPE, is_typed=True)
 
 
@@ -64,13 +81,13 @@ def _make_adam(
     weight_decay: Any = 0.0,
     clip: Any = False,
     curvature: Any = None,
-    on_ball: List = NIL,
+    on_ball: List | None = None,
     manifolds: Any = NIL,
     faithful: bool = False,
 ) -> Record:
     """Adam, for `optimizer-step`. The rate may be a procedure of the count of steps taken.
 
-    `curvature` puts on the ball the paths in `on-ball`, or parameters that are a single tensor.
+    `curvature` puts on the ball the paths in `on-ball`, or parameters that are a single point.
     `manifolds` is a list of `[path manifold]`, or a procedure from the parameters to one.
     """
     options = {"b1": beta1, "b2": beta2, "eps": eps, "weight_decay": weight_decay}
@@ -87,12 +104,16 @@ def _make_sgd(
     weight_decay: Any = 0.0,
     clip: Any = False,
     curvature: Any = None,
-    on_ball: List = NIL,
+    on_ball: List | None = None,
     manifolds: Any = NIL,
 ) -> Record:
     """Gradient descent, for `optimizer-step`, with options as `make-riemannian-adam` has them."""
     options = {"momentum": momentum, "weight_decay": weight_decay}
     return _optimizer("sgd", learning_rate, curvature, on_ball, manifolds, clip, **options)
+
+
+def _is_one_point(params: Any) -> bool:
+    return isinstance(params, Tensor) or numbers_of(params) is not None
 
 
 def _declared(optimizer: Record, params: Any) -> list[tuple[str, Any]]:
@@ -111,8 +132,14 @@ def _declared(optimizer: Record, params: Any) -> list[tuple[str, Any]]:
         raise EshkolError(
             "wrong-type", f":manifolds needs a list of [path manifold], got {mention(given)}"
         )
-    on_ball = ["*"] if ball and isinstance(params, Tensor) else optimizer.fields["on-ball"]
+    on_ball = ["*"] if ball and _is_one_point(params) else optimizer.fields["on-ball"] or []
     return [(display(path), manifold) for path, manifold in [*((p, ball) for p in on_ball), *pairs]]
+
+
+def _like(leaf: Any, array: Any) -> Any:
+    if is_numeric(leaf):
+        return like(leaf, array)
+    return trees.refill(leaf, is_numeric, map(as_number, array))
 
 
 class _Step:
@@ -120,19 +147,28 @@ class _Step:
 
     def __init__(self, optimizer: Record, params: Any, gradient: Any) -> None:
         self.optimizer, self.params = optimizer, params
-        self.leaves = [(path, x) for path, x in trees.named_leaves(params, "") if is_numeric(x)]
+        hollow = trees.tree_map(lambda x: 0 if self.is_leaf(x) else x, params, self.is_leaf)
+        paths = [path for path, x in trees.named_leaves(hollow, "") if is_numeric(x)]
+        self.leaves = list(zip(paths, trees.leaves(params, self.is_leaf), strict=True))
         slopes = trees.matched(
-            params, is_numeric, gradient, lambda a, b: misfit("a step", mention(a), b)
+            params, self.is_leaf, gradient, lambda a, b: misfit("a step", mention(a), b)
         )
         self.moving = [n for n, slope in enumerate(slopes) if slope is not False]
         self.points = [jnp.asarray(array_of(self.leaves[n][1])) for n in self.moving]
         pairs = zip(self.moving, self.points, strict=True)
         self.slopes = [jnp.asarray(fitted("a step", slopes[n], x)) for n, x in pairs]
 
+    def is_leaf(self, x: Any) -> bool:
+        """With a manifold, a list or vector of numbers is a point. Exact ones may be settings."""
+        fields = self.optimizer.fields
+        if (fields["ball"] or fields["manifolds"] is not NIL) and (numbers := numbers_of(x)):
+            return x is self.params or not any(map(is_exact, numbers))
+        return is_numeric(x)
+
     def rebuilt(self, points: Sequence[Any]) -> Any:
         moved = dict(zip(self.moving, points, strict=True))
-        leaves = (like(x, moved[n]) if n in moved else x for n, (_, x) in enumerate(self.leaves))
-        return trees.refill(self.params, is_numeric, leaves)
+        leaves = (_like(x, moved[n]) if n in moved else x for n, (_, x) in enumerate(self.leaves))
+        return trees.refill(self.params, self.is_leaf, leaves)
 
     def manifolds(self, points: Sequence[Any]) -> list[Any]:
         paths = [path for path, _ in self.leaves]
@@ -156,18 +192,20 @@ class _Step:
 
         def scheduled(count: Any) -> Any:
             value = machine.call(rate, as_number(count)) if isinstance(rate, Procedure) else rate
-            if not is_real(value):
-                raise EshkolError(
-                    "wrong-type", f"a learning rate is a number, got {mention(value)}"
-                )
-            return array_of(value)
+            return _in_range("learning rate", value)
 
         rule = getattr(rules, fields["rule"].name)(scheduled, manifolds, **options)
         return (
             optax.chain(rules.clip_by_global_norm(array_of(clip), manifolds), rule)
-            if clip
+            if clip is not False
             else rule
         )
+
+    def note_unused_curvature(self) -> None:
+        fields = self.optimizer.fields
+        names_nothing = fields["on-ball"] is False and fields["manifolds"] is NIL
+        if fields["ball"] and names_nothing and not _is_one_point(self.params):
+            print(_NOTHING_ON_BALL, file=sys.stderr)
 
     def require_on_manifolds(self) -> None:
         for n, x, manifold in zip(
@@ -193,6 +231,7 @@ def step(optimizer: Record, params: Any, gradient: Any) -> Any:
     if holder.items[0] is False:
         places.before_write(holder, "an optimizer's first step")
         taken.require_on_manifolds()
+        taken.note_unused_curvature()
         holder.items[0] = make_list([Tensor(jnp.zeros(x.shape, x.dtype)) for x in blanks])
     state = list(holder.items[0])
     if [(x.shape, x.dtype) for x in blanks] != [(x.array.shape, x.array.dtype) for x in state]:

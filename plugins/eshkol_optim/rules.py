@@ -15,9 +15,32 @@ import optax
 from jax import Array
 
 from eshkol_lang.errors import EshkolError, listing
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors.abstract import concrete
+from eshkol_port.manifolds import stored_as
 
 Rate = float | Array | Callable[[Array], Any]
+
+_RANGES: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    **dict.fromkeys(
+        ("learning rate", "weight decay"),
+        ("0 or more, and finite", lambda x: (x >= 0) & (x < jnp.inf)),
+    ),
+    **dict.fromkeys(("eps", "clip"), ("more than 0", lambda x: x > 0)),
+    **dict.fromkeys(
+        ("beta1", "beta2", "momentum"), ("from 0 to just below 1", lambda x: (x >= 0) & (x < 1))
+    ),
+}
+
+
+def require_in_range(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        wanted, holds = _RANGES[name]
+        message = f"an optimizer's {name} must be {wanted}"
+        if isinstance(value, jax.core.Tracer):
+            failures.require(holds(value), jnp.zeros((), int), "out-of-range", message)
+        elif (known := concrete(value)) is not None and not holds(known).all():
+            raise EshkolError("out-of-range", f"{message}, got {known}")
 
 
 class State(NamedTuple):
@@ -76,6 +99,9 @@ def _rule(
     transports: bool = True,
 ) -> optax.GradientTransformation:
     """`direct(space, x, gradient, count, *moments)` gives the direction, and the new moments."""
+    require_in_range({"weight decay": weight_decay})
+    if not callable(learning_rate):
+        require_in_range({"learning rate": learning_rate})
 
     def init(params: Any) -> State:
         zeros = [jnp.zeros_like(_wide(x)) for x in jax.tree.leaves(params)]
@@ -89,9 +115,9 @@ def _rule(
         rate = learning_rate(state.steps) if callable(learning_rate) else learning_rate
         leaves, layout = jax.tree.flatten(params)
         points, slopes = [*map(_wide, leaves)], map(_wide, jax.tree.leaves(gradients))
-        steps, moments = [], []
-        for space, x, slope, old in zip(
-            _spaces(manifolds, params), points, slopes, state.moments, strict=True
+        types, steps, moments = [*map(jnp.result_type, leaves)], [], []
+        for space, x, dtype, slope, old in zip(
+            _spaces(manifolds, params), points, types, slopes, state.moments, strict=True
         ):
             direction, (carried, *others) = direct(space, x, slope, state.steps + 1, *old)
             if space is _FLAT:
@@ -99,20 +125,18 @@ def _rule(
                     direction + jnp.asarray(weight_decay, x.dtype) * x
                 )
             else:
-                y, moved = space.advance(x, -jnp.asarray(rate, x.dtype) * direction, carried)
+                with stored_as(dtype):
+                    y, moved = space.advance(x, -jnp.asarray(rate, x.dtype) * direction, carried)
                 step, carried = y - x, moved if transports else carried
             steps.append(step)
             moments.append((carried, *others))
         if callable(manifolds):  # A learned curvature has moved, and its manifold with it.
             reached = [x + step for x, step in zip(points, steps, strict=True)]
-            now = zip(
-                _spaces(manifolds, jax.tree.unflatten(layout, reached)),
-                points,
-                reached,
-                steps,
-                strict=True,
-            )
-            steps = [step if s is _FLAT else s.project(y) - x for s, x, y, step in now]
+            stored = [y.astype(dtype) for y, dtype in zip(reached, types, strict=True)]
+            for n, space in enumerate(_spaces(manifolds, jax.tree.unflatten(layout, stored))):
+                if space is not _FLAT:
+                    with stored_as(types[n]):
+                        steps[n] = space.project(reached[n]) - points[n]
         return jax.tree.unflatten(layout, steps), State(state.steps + 1, moments)
 
     return optax.GradientTransformation(init, update)
@@ -122,6 +146,7 @@ def sgd(
     learning_rate: Rate, manifolds: Any = None, *, momentum: Any = 0.0, weight_decay: Any = 0.0
 ) -> optax.GradientTransformation:
     """Return gradient descent along geodesics. `weight_decay` shrinks only flat weights."""
+    require_in_range({"momentum": momentum})
 
     def direct(space: Any, x: Array, slope: Array, _: Array, velocity: Array) -> Any:
         velocity = jnp.asarray(momentum, x.dtype) * velocity + space.riemannian_gradient(x, slope)
@@ -145,6 +170,7 @@ def adam(
     On a manifold, each point has one second moment, and the first is transported. The `faithful`
     form is qLLM's: its own gradient, a second moment for each coordinate, and no transport.
     """
+    require_in_range({"beta1": b1, "beta2": b2, "eps": eps})
 
     def direct(space: Any, x: Array, slope: Array, count: Array, mean: Array, square: Array) -> Any:
         slope = (space.faithful_gradient if faithful else space.riemannian_gradient)(x, slope)
@@ -165,19 +191,32 @@ def _averaged(average: Array, sample: Array, decay: Any, count: Array) -> tuple[
     return kept * average + taken * sample, share
 
 
+def _unit(slopes: list[Array]) -> Array:
+    """Return what to divide by so that no square overflows. Its inverse is still a normal float."""
+    largest = jnp.max(jnp.array([1.0, *(jnp.max(jnp.abs(x), initial=0) for x in slopes)]))
+    return jax.lax.stop_gradient(jnp.minimum(largest, jnp.finfo(largest.dtype).max ** 0.75))
+
+
 def clip_by_global_norm(limit: Any, manifolds: Any = None) -> optax.GradientTransformation:
     """Return what scales a gradient down to the length `limit`, as its manifolds measure it."""
+    require_in_range({"clip": limit})
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         points = gradients if params is None and manifolds is None else params
         if points is None:
             raise EshkolError("usage", "clipping on a manifold needs the parameters")
-        squares = []
-        leaves = (map(_wide, jax.tree.leaves(tree)) for tree in (points, gradients))
-        for space, x, slope in zip(_spaces(manifolds, points), *leaves, strict=True):
-            tangent = space.riemannian_gradient(x, slope)
+        xs, slopes = ([*map(_wide, jax.tree.leaves(tree))] for tree in (points, gradients))
+        unit, squares = _unit(slopes), []
+        for space, x, slope in zip(_spaces(manifolds, points), xs, slopes, strict=True):
+            tangent = space.riemannian_gradient(x, slope / unit)
             squares.append(jnp.sum(space.inner(x, tangent, tangent)))
-        factor = limit / jnp.maximum(jnp.sqrt(sum(squares)), limit)
-        return jax.tree.map(lambda g: (g * factor).astype(g.dtype), gradients), state
+        length = jnp.sqrt(sum(squares))
+        is_short = length * unit <= limit
+        factor = limit / jnp.where(is_short, 1, length)
+
+        def clipped(slope: Array) -> Array:
+            return jnp.where(is_short, slope, slope / unit * factor).astype(slope.dtype)
+
+        return jax.tree.map(clipped, gradients), state
 
     return optax.GradientTransformation(lambda _: optax.EmptyState(), update)

@@ -8,10 +8,19 @@ from numpy.testing import assert_allclose
 
 from eshkol_geometry import Ball, Lorentz, Sphere, Stiefel, frechet_mean
 from eshkol_port import EshkolError
-from support.manifolds import each_space, points, tangents
+from support.manifolds import SPACES, each_space, points, tangents
+
+SLOW = "lorentz", "product"
+spaces = pytest.mark.parametrize(
+    "space",
+    [
+        pytest.param(space, id=name, marks=[pytest.mark.full] if name in SLOW else [])
+        for name, space in SPACES.items()
+    ],
+)
 
 
-@each_space
+@spaces
 def test_log_undoes_exp_and_is_as_long_as_the_distance(space, rng):
     v = tangents(space, x := points(space, rng), rng)
     y = space.exp_map(x, v)
@@ -20,7 +29,7 @@ def test_log_undoes_exp_and_is_as_long_as_the_distance(space, rng):
     assert_allclose(space.distance(x, y) ** 2, space.inner(x, v, v), rtol=1e-8)
 
 
-@each_space
+@spaces
 def test_transport_keeps_inner_products_and_follows_the_geodesic(space, rng):
     x = points(space, rng)
     u, v = tangents(space, x, rng), tangents(space, x, rng)
@@ -31,7 +40,7 @@ def test_transport_keeps_inner_products_and_follows_the_geodesic(space, rng):
     assert_allclose(space.transport(x, y, space.log_map(x, y)), -space.log_map(y, x), atol=1e-8)
 
 
-@each_space
+@spaces
 def test_distance_is_a_metric(space, rng):
     x = points(space, rng)
     table = np.asarray(space.pairwise_distance(x, x))
@@ -41,10 +50,10 @@ def test_distance_is_a_metric(space, rng):
     assert (table[:, None] <= table[..., None] + table + 1e-10).all()
 
 
-@each_space
+@spaces
 def test_the_riemannian_gradient_of_half_the_squared_distance_is_minus_the_log(space, rng):
     x, y = points(space, rng), points(space, rng)
-    slopes = jax.grad(lambda x: space.squared_distance(x, y).sum() / 2)(x)
+    slopes = jax.jit(jax.grad(lambda x: space.squared_distance(x, y).sum() / 2))(x)
     assert_allclose(space.riemannian_gradient(x, slopes), -space.log_map(x, y), atol=1e-7)
 
 
@@ -61,6 +70,7 @@ def test_the_maps_have_two_derivatives_also_where_the_points_meet(space, rng):
     check_grads(jax.jit(there_and_back), (x, v), 2, modes=["fwd"], eps=1e-6)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("space", [Ball(), Lorentz(), Sphere()], ids=repr)
 def test_the_logs_from_the_frechet_mean_cancel(space, rng):
     center = points(space, rng, 1).repeat(20, 0)
@@ -78,6 +88,11 @@ def test_the_ball_and_the_hyperboloid_are_one_space(rng):
     product = np.sum(a[:, 1:] * b[:, 1:], -1) - a[:, 0] * b[:, 0]
     assert_allclose(ball.distance(x, y), np.arccosh(-2 * product) / np.sqrt(2), rtol=1e-10)
     assert_allclose(sheet.to_ball(a), x, atol=1e-14)
+
+
+@pytest.mark.full
+def test_the_stiefel_projection_has_two_derivatives(rng):
+    check_grads(jax.jit(Stiefel().project), (rng.normal(size=(4, 3)),), 2, eps=1e-6)
 
 
 def test_stiefel_has_what_an_optimizer_needs_and_refuses_the_rest(rng):

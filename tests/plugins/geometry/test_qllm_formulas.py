@@ -31,7 +31,13 @@ CLAMPS = "artanh_clamped", "conf_clamped", "clipped", "eps_guard_taken", "tanh_s
 
 
 @needs_shared
-@pytest.mark.parametrize("name", MAPS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name == "sphere_project" else pytest.param(name, marks=pytest.mark.full)
+        for name in MAPS
+    ],
+)
 def test_jacobians_match_the_golden_ones_away_from_their_clamps(name):
     cases = json.loads((GOLDEN / f"{name}.json").read_text())["cases"]
     compared = 0
@@ -96,7 +102,9 @@ def test_a_dimension_that_leaves_the_c_no_radius_is_refused():
         faithful.project(np.ones(33_856), -1.0)
 
 
-@pytest.mark.parametrize("space", [Ball(), Sphere()], ids=repr)
+@pytest.mark.parametrize(
+    "space", [pytest.param(Ball(), marks=pytest.mark.full), Sphere()], ids=repr
+)
 def test_faithful_adam_reads_the_first_row_and_transports_nothing(space, rng):
     ours = x = np.asarray(space.project(0.3 * rng.normal(size=(3, 4))))
     rule, mean, square = adam(0.05, space, faithful=True), 0, 0
