@@ -99,6 +99,7 @@ def test_pairwise_distances_and_their_gradients_are_accurate_for_near_points(cop
     assert (np.linalg.norm(ours - wide, axis=-1) < 1e-4 * np.linalg.norm(wide, axis=-1)).all()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "function", [geodesic_attention, lambda x, y, _: Euclidean().pairwise_distance(x, y)]
 )
@@ -145,7 +146,7 @@ def test_a_wild_key_spoils_only_its_column(wild, rng):
     assert not np.isfinite(found[:, 4]).any()
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", [pytest.param("float16", marks=pytest.mark.full), "bfloat16"])
 @pytest.mark.parametrize(
     "space",
     [Product((Ball(), 2), (Sphere(), 2), (Lorentz(), 2)), Stiefel()],

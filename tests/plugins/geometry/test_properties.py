@@ -40,7 +40,8 @@ def test_transport_keeps_inner_products_and_follows_the_geodesic(space, rng):
     assert_allclose(space.transport(x, y, space.log_map(x, y)), -space.log_map(y, x), atol=1e-8)
 
 
-@spaces
+@pytest.mark.full
+@each_space
 def test_distance_is_a_metric(space, rng):
     x = points(space, rng)
     table = np.asarray(space.pairwise_distance(x, x))
@@ -50,7 +51,8 @@ def test_distance_is_a_metric(space, rng):
     assert (table[:, None] <= table[..., None] + table + 1e-10).all()
 
 
-@spaces
+@pytest.mark.full
+@each_space
 def test_the_riemannian_gradient_of_half_the_squared_distance_is_minus_the_log(space, rng):
     x, y = points(space, rng), points(space, rng)
     slopes = jax.jit(jax.grad(lambda x: space.squared_distance(x, y).sum() / 2))(x)

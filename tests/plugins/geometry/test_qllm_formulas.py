@@ -56,6 +56,7 @@ def test_jacobians_match_the_golden_ones_away_from_their_clamps(name):
     assert compared >= 6
 
 
+@pytest.mark.full
 @needs_shared
 def test_where_the_golden_jacobian_is_itself_rounded_ours_is_right():
     cases = json.loads((GOLDEN / "poincare_exp_log_basepoint.json").read_text())["cases"]
@@ -77,7 +78,7 @@ def test_where_the_golden_jacobian_is_itself_rounded_ours_is_right():
     assert np.abs(case["gradients"]["d_logx_d_y"] / exact[:, 2:] - 1).max() > 1e-9
 
 
-@pytest.mark.parametrize("size", [8, 128])
+@pytest.mark.parametrize("size", [pytest.param(8, marks=pytest.mark.full), 128])
 def test_the_faithful_distances_are_the_cs(size, rng):
     x, y = rng.normal(size=(2, 3, size)) * np.array([[0.3], [0.6], [2.0]]) / np.sqrt(size)
     gaps, xs, ys = ((x[:, None] - y) ** 2).sum(-1), (x * x).sum(-1)[:, None], (y * y).sum(-1)
