@@ -50,7 +50,7 @@ def exactly(x: Any, y: Any, v: Any) -> list[Any]:
     return [[distance], -2 / room * unit, room / 2 * distance * unit, reached]
 
 
-def ours(x: np.ndarray, y: np.ndarray, v: np.ndarray) -> list[Any]:
+def ours(x: Any, y: Any, v: Any) -> list[Any]:
     ball = Ball()
     slopes = jax.grad(lambda x: ball.distance(x, y).sum())(x)
     return [ball.distance(x, y)[:, None], slopes, ball.log_map(x, y), ball.exp_map(x, v)]

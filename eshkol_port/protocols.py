@@ -29,10 +29,19 @@ class Exporter(Protocol):
 
 
 class Reference(Protocol):
-    """Another implementation of a model, made by calling the registered object with a path.
+    """Another implementation of a model. The registered target makes it from a path or an object.
 
-    It may also have `float_types`, which maps an output's name to the dtypes that it is computed
-    in. The least precise sets the tolerance; without them, the output's own dtype does.
+    Any of these members may be added, and each lets `verify` say more:
+
+    - `weights()`: its weights, by name.
+    - `intermediates(inputs)`: the values that it computes, in order, each under a label.
+    - `gradients(inputs, cotangents)`: by name, those of its weights and inputs, of the sum of the
+      outputs times their cotangents. If it can use only cotangents of its own, set `cotangents`.
+    - `recorded_inputs(names)`: the only inputs that it has outputs for.
+    - `float_types`: for each output, the dtypes that it is computed in, which set the tolerance.
+    - `input_shapes`: for each input, its sizes, with None for a free one.
+    - `is_informal`: true if its outputs may have other names and widths, and more may follow them.
+    - `notes`: what the report should tell the user.
     """
 
     name: str

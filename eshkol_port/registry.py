@@ -36,6 +36,7 @@ class Entry:
     suffixes: tuple[str, ...] = ()
     recognises: Callable[[bytes], bool] | None = None
     prelude: tuple[str, ...] = ()
+    accepts: Callable[[Any], bool] | None = None
 
     def load(self) -> Any:
         try:
@@ -84,9 +85,13 @@ class Registry:
         *,
         suffixes: Sequence[str] = (),
         recognises: Callable[[bytes], bool] | None = None,
+        accepts: Callable[[Any], bool] | None = None,
     ) -> None:
-        """Add a `Reference` for the files that the importer `name` reads, and any it claims."""
-        self._add("reference", name, target, tuple(suffixes), recognises)
+        """Add a `Reference` for the files of the importer `name`, and for any that it claims.
+
+        It is also given the Python objects that it `accepts`.
+        """
+        self._add("reference", name, target, tuple(suffixes), recognises, (), accepts)
 
     def optimizer(self, name: str, target: str) -> None:
         self._add("optimizer", name, target)

@@ -28,6 +28,16 @@ def evaluate():
         yield Interpreter().evaluate
 
 
+@pytest.fixture
+def quickly_compiled():
+    """Turn off XLA's optimizations, for a test that is nearly all compiling."""
+    flag = "jax_disable_most_optimizations"
+    before = jax.config.read(flag)
+    jax.config.update(flag, True)
+    yield
+    jax.config.update(flag, before)
+
+
 @dataclass
 class Outcome:
     status: int

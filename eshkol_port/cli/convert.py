@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import eshkol_port
-from eshkol_lang.errors import counted, listing
-from eshkol_port.cli.options import Allow, Folder, Force, flag, open_model
-from eshkol_port.cli.terminal import note, quietly, show
+from eshkol_lang.errors import EshkolError, counted, listing
+from eshkol_port.cli.options import Allow, Folder, Force, Inputs, flag, open_model, read_inputs
+from eshkol_port.cli.terminal import FAILED, note, quietly, show
 
 if TYPE_CHECKING:
     from eshkol_port import Model
@@ -57,11 +57,28 @@ def export(
     opset: Annotated[
         int | None, typer.Option(help="For ONNX. Default: the original's, but at least 17.")
     ] = None,
+    verify: Annotated[bool, flag("--verify", "Write it only if it matches the model.")] = False,
+    inputs: Inputs = None,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
     """Write a model, as its source now defines it, in another format."""
+    from eshkol_port.verification.round_trip import export_verified
+
+    if inputs and not verify:
+        raise EshkolError("usage", "--inputs is only for --verify")
     model = open_model(folder, allow)
-    with quietly():
-        model.export(output, opset=opset, force=force)
+    if verify:
+        arrays = read_inputs(inputs, model) if inputs else None
+        with quietly():
+            report = export_verified(model, output, opset, force, arrays)
+        show(str(report))
+        if not report.passed:
+            note(f"{output} was not written; without --verify it would be")
+            raise typer.Exit(FAILED)
+    else:
+        with quietly():
+            has_source = model._export(output, opset, force)
+        if not has_source:
+            note(f"{output} holds the weights, but not model.esk or any edit of it")
     show(f"Wrote {output}.")

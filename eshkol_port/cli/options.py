@@ -22,6 +22,9 @@ def flag(name: str, help: str) -> Any:
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model folder.", show_default=False)]
 Force = Annotated[bool, flag("--force", "Replace the output if it exists.")]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
+Inputs = Annotated[
+    Path | None, typer.Option(metavar="IN.npz", help="Default: seeded, at several sizes.")
+]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
 Allow = Annotated[
     str,

@@ -1,4 +1,4 @@
-"""`verify`, and how its report reads."""
+"""`verify`."""
 
 from __future__ import annotations
 
@@ -9,82 +9,82 @@ from typing import Annotated
 import typer
 
 import eshkol_port
-from eshkol_lang.errors import counted
-from eshkol_port.cli.options import Allow, Folder, Json, Seed, flag, open_model, read_inputs
-from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show, show_table
-from eshkol_port.verification.report import Check, Report
+from eshkol_port.cli.options import (
+    Allow,
+    Folder,
+    Force,
+    Inputs,
+    Json,
+    Seed,
+    flag,
+    open_model,
+    read_inputs,
+)
+from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show
 
 
 def verify(
     folder: Folder,
     against: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: the file that was imported.")
+        str | None,
+        typer.Option(
+            metavar="REF",
+            help="A model file or folder, .npz, .pt2, FILE.py:NAME or a C library."
+            " Default: the file that was imported.",
+        ),
     ] = None,
-    inputs: Annotated[
-        Path | None, typer.Option(metavar="IN.npz", help="Default: seeded, at several sizes.")
+    reference: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What runs it, such as onnx-reference.")
     ] = None,
-    gradients: Annotated[
-        bool, flag("--gradients", "Check gradients against float64 differences too.")
-    ] = False,
+    inputs: Inputs = None,
+    gradients: Annotated[bool, flag("--gradients", "Check every gradient too.")] = False,
     tolerance: Annotated[
-        float | None, typer.Option(help="Relative, for values. Default: 1e-4 in float32.")
+        float | None, typer.Option(help="Relative. Default: from the dtype and the rounding error.")
+    ] = None,
+    gradient_tolerance: Annotated[
+        float | None, typer.Option(help="The same, for gradients.")
     ] = None,
     seed: Seed = 0,
     json: Json = False,
+    page: Annotated[
+        Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a web page.")
+    ] = None,
+    force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Compare a model with its original. Exit 1 if they differ."""
+    """Compare a model with its original, and find the line at fault. Exit 1 if they differ."""
+    from eshkol_port.files import output
+
+    replaces = force or (page is not None and _is_a_report(page))
+    if page:
+        output.check_file(page, force=replaces)
     model = open_model(folder, allow)
     arrays = read_inputs(inputs, model) if inputs else None
     with quietly(), progress_bar("gradients") if gradients else nullcontext() as update:
         report = eshkol_port.verify(
             model,
             against,
+            reference=reference,
             inputs=arrays,
             gradients=gradients,
+            depths=page is not None,
             tolerance=tolerance,
+            gradient_tolerance=gradient_tolerance,
             seed=seed,
+            allow=allow,
             progress=update and (lambda done, total: update(done, total, "")),
         )
-    if json:
-        print(report.to_json())
-    else:
-        _show(report)
+    show(report.to_json() if json else str(report))
+    if page:
+        with output.new_file(page, force=replaces) as draft:
+            draft.write_text(report.to_html(), "utf-8", "xmlcharrefreplace")
     if not report.passed:
         raise typer.Exit(FAILED)
 
 
-def _show(report: Report) -> None:
-    values = [check for check in report.checks if check.kind == "value"]
-    gradients = [check for check in report.checks if check.kind == "gradient"]
-    show(f"Values, against {report.reference}:")
-    show_table(([*_cells(check), check.case, check.note] for check in values), "  ")
-    if gradients:
-        show("Gradients, against float64 central differences:")
-        passed = [check for check in gradients if check.status == "pass"]
-        rows = [[*_cells(c), c.note] for c in gradients if c.status != "pass" or c.note]
-        if plain := [check for check in passed if not check.note]:
-            status, _, error = _cells(max(plain, key=lambda check: check.error or 0))
-            rows.insert(0, [status, counted(len(plain), "tensor"), error, plain[0].case])
-        show_table(rows, "  ")
-    for text in report.notes:
-        show(f"note: {text}")
-    show(_verdict(report))
+def _is_a_report(page: Path) -> bool:
+    """One is replaced without --force: a stale report is worse than a lost one."""
+    from eshkol_port.files.identify import head_of
+    from eshkol_port.verification.page import OPENING
 
-
-def _cells(check: Check) -> list[str]:
-    error = ""
-    if check.error is not None and check.status != "not checked":
-        error = f"error {check.error:.1e} (limit {check.tolerance:g})"
-    return ["FAIL" if check.status == "fail" else check.status, check.name, error]
-
-
-def _verdict(report: Report) -> str:
-    statuses = [check.status for check in report.checks]
-    if failed := statuses.count("fail"):
-        return f"FAILED: {failed} of {counted(len(statuses), 'check')}."
-    if not report.passed:
-        return "NOT VERIFIED: these inputs show nothing about part of the model. Try --inputs."
-    skipped = statuses.count("not checked")
-    passed = f"Passed {counted(len(statuses) - skipped, 'check')}"
-    return f"{passed}; {skipped} could not be made." if skipped else f"{passed}."
+    return page.is_file() and head_of(page).startswith(OPENING.encode())

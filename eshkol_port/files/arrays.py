@@ -103,6 +103,9 @@ def write_safetensors(
     if _METADATA in arrays:
         message = f"a weight is named {_METADATA}, which safetensors keeps for itself"
         raise EshkolError("weights", message, hint="rename it where it was defined")
+    if odd := [name for name in arrays if name.encode(errors="replace").decode() != name]:
+        message = f"the name {odd[0]!r} is not UTF-8, which safetensors needs"
+        raise EshkolError("weights", message, hint="write .eskm")
     # The library writes an array's memory as it lies, which scrambles a transposed view.
     in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     path.touch()

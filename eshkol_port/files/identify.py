@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -14,9 +15,10 @@ LFS_POINTER = b"version https://git-lfs"
 
 _HEAD_LENGTH = 2**16
 _TO_ONNX = "export the model with torch.onnx.export, and import that"
-_NPZ, _SAFETENSORS = rb"PK\x03\x04.{0,500}?\.npy", rb'.{4}\0{4}\{["}]'
+_ZIP = rb"PK\x03\x04"
+_NPZ, _SAFETENSORS = _ZIP + rb".{0,500}?\.npy", rb'.{4}\0{4}\{["}]'
 # These are no impostors to a reader that is meant for their suffix.
-_SUFFIXES = {_NPZ: ".npz", _SAFETENSORS: ".safetensors"}
+_SUFFIXES = {_NPZ: ".npz", _ZIP: ".pt2", _SAFETENSORS: ".safetensors"}
 
 # First bytes, what they show the file to be, and what to do about it.
 _IMPOSTORS = [
@@ -32,7 +34,7 @@ _IMPOSTORS = [
         "download the file itself, and not the page that shows it",
     ),
     (_NPZ, "is a NumPy .npz archive", "name the model here, not its data"),
-    (rb"PK\x03\x04", "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {_TO_ONNX}"),
+    (_ZIP, "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {_TO_ONNX}"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, which is never opened", _TO_ONNX),
     (rb"\x1f\x8b", "is compressed with gzip", "unpack it first"),
     (
@@ -81,7 +83,7 @@ def reference_for(path: Path, plugins: Plugins) -> Entry:
     found = _reader(path, plugins, [*plugins.all("reference"), *plugins.all("importer")], None)
     if all(entry.name != found.name for entry in plugins.all("reference")):
         message = f"{path} is in the format {found.name}, which has no computation to compare with"
-        raise EshkolError("reference", message, hint="name a reference with --against FILE")
+        raise EshkolError("no-reference", message, hint="name a reference with --against FILE")
     return plugins.find("reference", found.name)
 
 
@@ -108,7 +110,8 @@ def lies_beside(location: str, file: Path) -> bool:
     if "\0" in location or any(path.anchor or ".." in path.parts for path in spellings):
         return False
     homes = file.parent.resolve(), file.resolve().parent
-    return any((file.parent / location).resolve().is_relative_to(home) for home in homes)
+    target = Path(os.path.realpath(file.parent / location))
+    return any(target.is_relative_to(home) for home in homes)
 
 
 def sha256(path: Path) -> str:

@@ -98,6 +98,7 @@ def _to_json(provenance: Provenance, folder: Path) -> dict[str, Any]:
         "inputs": dict(provenance.inputs),
         "outputs": dict(provenance.outputs),
         "sizes": dict(provenance.sizes),
+        "largest_sizes": dict(provenance.largest_sizes),
         "metadata": dict(provenance.metadata),
         "weights": {
             path: {"name": outside.name} | ({"axes": outside.axes} if outside.axes else {})
@@ -157,6 +158,9 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
         sizes=names("sizes"),
         weights=weights,
         metadata=names("metadata"),
+        largest_sizes={
+            n: _typed(size, int) for n, size in document.get("largest_sizes", {}).items()
+        },
         trained_steps=_typed(document.get("trained_steps", 0), int),
     )
 

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -152,11 +152,15 @@ class Model:
 
     def export(self, path: StrPath, *, opset: int | None = None, force: bool = False) -> None:
         """Write the model in the format that the suffix of `path` names."""
-        path = as_path("the file", path)
+        self._export(as_path("the file", path), opset, force)
+
+    def _export(self, path: Path, opset: int | None, force: bool) -> bool:
+        """Return whether the source went along."""
         opset = None if opset is None else whole_number("the opset", opset)
-        exporter = exporter_for(path, registry.installed()).load()
+        exporter, record = exporter_for(path, registry.installed()).load(), cache(self._record)
         with output.new_file(path, force=force) as draft, jax.enable_x64(True):
-            exporter(Export(self._weights, self._provenance, self._record, opset), draft)
+            exporter(Export(self._weights, self._provenance, record, opset), draft)
+        return record.cache_info().misses > 0
 
     def _trained(self) -> dict[str, jax.Array]:
         return {path: a for path, a in self._weights.items() if self._roles[path] == "trained"}

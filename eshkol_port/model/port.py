@@ -39,7 +39,7 @@ class Provenance:
     """Where a model came from. None of it affects what the model computes.
 
     `inputs`, `outputs`, `sizes` and `weights` map the source's names to the outside's. A name
-    that they lack is the same on both sides.
+    that they lack is the same on both sides. `largest_sizes` are the original's limits.
     """
 
     original: Original | None = None
@@ -50,6 +50,7 @@ class Provenance:
     weights: Mapping[str, Outside] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
     trained_steps: int = 0
+    largest_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from eshkol_port.model.model import Model
 
 # The batch size, and every other free size. The later ones suit networks that shrink an image.
 _SIZES = ((2, 16), (1, 1), (3, 7), (1, 32), (2, 64), (1, 8), (2, 2), (1, 128), (1, 224), (2, 224))
+_LONG = 1, 1024  # For an original that states its limit, and may hide a window below it.
 _MOST_ELEMENTS = 2**24
 _SMALL_INTEGERS = 8
 _KEEP_ELEMENTS = {
@@ -50,8 +51,10 @@ def generate(model: Model, seed: int) -> Iterator[Case]:
     fixed = _fixed_sizes(graph) if graph else {}
     limits = {name: _index_limit(x, graph) for name, x in graph.inputs.items()} if graph else {}
     random = np.random.default_rng(seed)
-    for batch, other in _SIZES:
+    largest = model._provenance.largest_sizes
+    for batch, other in (*_SIZES[:2], _LONG, *_SIZES[2:]) if largest else _SIZES:
         chosen = _choose_sizes([form for _, form in forms.values()], batch, other) | fixed
+        chosen = {name: max(1, min(size, largest.get(name, size))) for name, size in chosen.items()}
         chosen |= _sums(chosen, model._provenance.sizes)
         shapes = {name: [chosen.get(s, s) for s in form] for name, (_, form) in forms.items()}
         if (
@@ -65,6 +68,19 @@ def generate(model: Model, seed: int) -> Iterator[Case]:
         }
         title = ", ".join(f"{name}={size}" for name, size in chosen.items())
         yield Case(title or "fixed sizes", arrays)
+
+
+def first_that_runs(model: Model, seed: int) -> Case:
+    """Return a case for a model that has no reference to say which inputs are fair."""
+    refusal = EshkolError("input", "generated inputs would be too large")
+    for count, case in enumerate(generate(model, seed)):
+        try:
+            is_finite = all(np.isfinite(y).all() for y in model(case.inputs).values())
+            return case if is_finite else case.with_positive_floats()
+        except EshkolError as error:
+            refusal = refusal if count else error
+    refusal.hint = "if the model needs particular inputs, pass them with --inputs IN.npz"
+    raise refusal
 
 
 def _declared(given: Input) -> tuple[dtypes.DType, list[int | str]]:

@@ -1,148 +1,139 @@
-"""Gradients against float64 central differences, along one random direction for each tensor.
-
-The function differentiated is a fixed random sum of every float output. Differences of the model's
-own forward pass show that its gradients belong to it; the value checks tie it to the reference.
-"""
+"""The gradient for each weight and float input, of one random sum of the outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from eshkol_lang.tensors import dtypes, failures
-from eshkol_lang.transforms import modes
-from eshkol_port.model.model import Model
-from eshkol_port.model.staged import Staged
-from eshkol_port.verification.cases import Case
-from eshkol_port.verification.report import Check
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors import dtypes
+from eshkol_port.verification.custom_rules import check_rules
+from eshkol_port.verification.differences import (
+    FLOAT32,
+    FLOAT64,
+    Differences,
+    random_factors,
+    size_of,
+)
+from eshkol_port.verification.lost_gradients import where_lost
+from eshkol_port.verification.report import Check, Fault, fault_at
+from eshkol_port.verification.rounding import float_types_of
+from eshkol_port.verification.runs import Gradients, Key, Runs
+from eshkol_port.verification.their_gradients import TheirGradients, shared_factors
+from eshkol_port.verification.trials import Trial
+from eshkol_port.verification.weights import Pairing
 
-TOLERANCE = 1e-5
-# Relative to a tensor's own size. A shorter step crosses fewer kinks, but rounds worse.
-_STEPS = (1e-5, 1e-6, 1e-7, 1e-8)
-_ROUNDING = 64 * np.finfo(float).eps
-
-Arrays = Mapping[str, Any]
-Key = tuple[int, str]
-_WEIGHTS, _INPUTS = 0, 1
-
-
-class GradientChecker:
-    """`keys` are the tensors that have a gradient: the weights that train, and float inputs."""
-
-    def __init__(self, model: Model, case: Case, seed: int, reference: Any) -> None:
-        self.case, self.program = case, model._program
-        self.random = np.random.default_rng(seed)
-        self.unread = set(model._graph.unread_weights()) if model._graph else set()
-        floats = (name for name, x in case.inputs.items() if dtypes.is_float(x.dtype))
-        self.keys = [
-            *((_WEIGHTS, path) for path in model._trained()),
-            *((_INPUTS, n) for n in floats),
-        ]
-        given = model._weights, case.inputs
-        self.point = [{name: _widened(array) for name, array in part.items()} for part in given]
-        self.outputs = self._forward(self.point)
-        self.factors = {
-            name: np.where(np.isfinite(y), self.random.standard_normal(y.shape), 0)
-            for name, y in self.outputs.items()
-        }
-        self.theirs = {}
-        if hasattr(reference, "gradients"):
-            dtypes_ = {name: y.dtype for name, y in reference(case.inputs).items()}
-            self.factors = {n: f.astype(dtypes_.get(n, float)) for n, f in self.factors.items()}
-            self.theirs = reference.gradients(case.inputs, self.factors)
-        differentiate = Staged(self._differentiate)
-        self.finite = {k: bool(jnp.isfinite(g).all()) for k, g in differentiate(given).items()}
-        with dtypes.widened():
-            self.gradients = differentiate(self.point)
-
-    def _forward(self, point: list[dict[str, Any]]) -> dict[str, np.ndarray]:
-        with dtypes.widened():
-            outputs = self.program.staged(*point)
-        return {name: np.asarray(y) for name, y in outputs.items() if dtypes.is_float(y.dtype)}
-
-    def _differentiate(self, point: Any) -> dict[Key, jax.Array]:
-        def total(varied: Mapping[Key, Any]) -> tuple[Any, Any]:
-            moved = _with(point, varied)
-            outputs, failure = failures.collect(lambda: self.program.evaluate(*moved))
-            terms = (jnp.where(f != 0, outputs[name], 0) * f for name, f in self.factors.items())
-            return sum((term.sum() for term in terms), 0.0), failure
-
-        varied = {(part, name): point[part][name] for part, name in self.keys}
-        with modes.differentiating("reverse"):
-            gradients, failure = jax.grad(total, has_aux=True)(varied)
-        failures.report(failure)
-        return gradients
-
-    def checks(self) -> Iterator[Check]:
-        for key in self.keys:
-            check = partial(Check, "gradient", key[1], self.case.title)
-            if key[0] == _WEIGHTS and key[1] in self.unread:
-                yield check("not checked", note="the model never reads it")
-            elif not any(factors.any() for factors in self.factors.values()):
-                yield check("not checked", note="no output holds a finite float")
-            elif not (self.finite[key] and np.isfinite(self.gradients[key]).all()):
-                yield check("fail", note="its gradient is not finite")
-            elif key[1] in self.theirs:
-                ours, theirs = np.asarray(self.gradients[key]), np.asarray(self.theirs[key[1]])
-                error = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
-                yield check("pass" if error <= 1e-4 else "fail", error, 1e-4)
-            else:
-                yield self._check(check, key)
-
-    def _check(self, check: partial[Check], key: Key) -> Check:
-        start, gradient = np.asarray(self.point[key[0]][key[1]]), np.asarray(self.gradients[key])
-        scale = float(np.median(abs(start))) if start.size else 0
-        direction = self.random.standard_normal(start.shape) * (scale or 1)
-        claimed, size = np.vdot(gradient, direction), np.linalg.norm(gradient) * (scale or 1)
-        errors = []
-        for step in _STEPS:
-            ahead, behind, noise = self._slopes(key, start, direction, step)
-            measured = (ahead + behind) / 2
-            # Only the longest step may plead rounding, which the others could plead for anything.
-            floor = noise if step == _STEPS[0] else 0
-            if max(size, abs(ahead), abs(behind)) <= floor:
-                return check("pass", 0.0, TOLERANCE, note="its gradient is zero")
-            span = max(size, abs(measured), floor / TOLERANCE, np.finfo(float).tiny)
-            errors.append(float(abs(measured - claimed) / span))
-            if errors[-1] <= TOLERANCE:
-                return check("pass", errors[-1], TOLERANCE)
-        # Where the two sides disagree there is no one slope, and either may be the one reported.
-        if not abs(ahead - behind) < abs(measured - claimed) - noise:
-            return check("not checked", note="the model has a kink or a jump at these inputs")
-        note = "its gradient is cut off" if size == 0 else ""
-        return check("fail", min(errors), TOLERANCE, note=note)
-
-    def _slopes(
-        self, key: Key, start: np.ndarray, direction: np.ndarray, step: float
-    ) -> tuple[float, float, float]:
-        """Return the slopes on either side of `start`, and how far rounding may move them."""
-        slopes, noise = [], 0.0
-        for signed in (step, -step):
-            outputs = self._forward(_with(self.point, {key: start + signed * direction}))
-            change = 0.0
-            for name, factors in self.factors.items():
-                before, after = self.outputs[name], outputs[name]
-                if after.shape != before.shape:
-                    return np.nan, np.nan, 0
-                # Subtracting first keeps a mask's huge constants out of the sum.
-                moved = (factors != 0) & (after != before)
-                change += np.vdot(factors[moved], after[moved] - before[moved])
-                noise += _ROUNDING * np.linalg.norm(factors[moved] * before[moved]) / step
-            slopes.append(change / signed)
-        return slopes[0], slopes[1], noise
+_MODES_AGREE = 1e-9
 
 
-def _widened(array: Any) -> jax.Array:
-    return jnp.asarray(array, dtypes.F64 if dtypes.is_float(array.dtype) else None)
+def check_gradients(
+    runs: Runs,
+    case: str,
+    reference: tuple[Trial, Pairing] | None,
+    seed: int,
+    tolerance: float | None,
+    progress: Callable[[int, int], None],
+) -> Iterator[Check | Fault]:
+    whole = partial(Check, "gradient", "all", case, method="differences")
+    if not runs.keys:
+        yield whole("not checked", note="nothing trains, and no input is a float")
+        return
+    random = np.random.default_rng(seed)
+    try:
+        outputs = {n: y for n, y in runs.outputs(runs.point).items() if dtypes.is_float(y.dtype)}
+        factors = random_factors(outputs, random)
+        ours = Gradients(runs, shared_factors(reference[0], factors) if reference else factors)
+    except EshkolError as error:
+        if error.code == "reference":
+            raise
+        yield whole(
+            "not checked" if error.code == "not-differentiable" else "fail", note=error.message
+        )
+        if error.span:
+            yield fault_at(error.span, "gradient", "Differentiation stops here", cause=error.hint)
+        return
+    theirs = reference and TheirGradients(*reference, ours)
+    if theirs and theirs.failure:
+        yield whole("not checked", note=theirs.failure, method="reference")
+    yield from _Checker(ours, theirs, case, tolerance, random).findings(progress)
 
 
-def _with(point: Any, changes: Mapping[Key, Any]) -> list[dict[str, Any]]:
-    moved = [dict(part) for part in point]
-    for (part, name), array in changes.items():
-        moved[part][name] = array
-    return moved
+class _Checker:
+    def __init__(
+        self,
+        ours: Gradients,
+        theirs: TheirGradients | None,
+        case: str,
+        tolerance: float | None,
+        random: np.random.Generator,
+    ) -> None:
+        self._ours, self._theirs, self._case = ours, theirs, case
+        self._runs, self._tolerance, self._random = ours.runs, tolerance, random
+        scheme, graph = FLOAT32 if ours.calls_c else FLOAT64, ours.runs.model._graph
+        self._scheme = scheme if tolerance is None else replace(scheme, tolerance=tolerance)
+        self._unread = {Key(False, path) for path in graph.unread_weights()} if graph else set()
+
+    def findings(self, progress: Callable[[int, int], None]) -> Iterator[Check | Fault]:
+        runs, failing = self._runs, set()
+        faults: dict[tuple[str, int], Fault] = {}
+        for done, key in enumerate(runs.keys, 1):
+            yield (check := self._check(key))
+            failing |= {key} if check.status == "fail" else set()
+            progress(done, len(runs.keys))
+        if self._ours.has_rules:
+            for check, fault in check_rules(runs, self._case, self._scheme, self._random):
+                yield check
+                faults |= {(fault.file, fault.line): fault} if fault else {}
+        yield self._forward_against_reverse()
+        yield from faults.values()
+        if failing and not faults:
+            are_finite = all(np.isfinite(self._ours.narrow[key]).all() for key in failing)
+            yield from where_lost(runs, failing, are_finite)
+
+    @cached_property
+    def _differences(self) -> Differences:
+        runs = self._runs
+        return Differences(runs.outputs, runs.point, self._ours.factors, self._scheme, self._random)
+
+    def _check(self, key: Key) -> Check:
+        check = partial(Check, "gradient", key.name, self._case, method="differences")
+        if key in self._unread:
+            return check("not checked", note="the model never reads it")
+        if not any(factors.any() for factors in self._ours.factors.values()):
+            return check("not checked", note="no output holds a finite float")
+        gradient = np.asarray(self._ours.exact[key])
+        overflows = not np.isfinite(self._ours.narrow[key]).all()
+        # Training scales the loss of a float16 model until nothing overflows.
+        is_fatal = overflows and dtypes.BY_NAME["f16"] not in float_types_of(self._runs.model)
+        if is_fatal or not np.isfinite(gradient).all():
+            return check("fail", note="its gradient is not finite")
+        found = self._theirs and self._theirs.judge(check, key, self._tolerance)
+        if not found:
+            found = self._differences.judge(check, key, gradient)
+        elif (
+            found.status == "fail"
+            and self._differences.judge(check, key, gradient).status == "pass"
+        ):
+            return replace(found, note=found.note or "the port's agrees with its own differences")
+        return replace(found, note=found.note or "it overflows in float16") if overflows else found
+
+    def _forward_against_reverse(self) -> Check:
+        check = partial(Check, "mode", "all tensors at once", self._case, method="reverse mode")
+        direction, claimed, size = {}, 0.0, 0.0
+        for key in self._runs.keys:
+            start, gradient = np.asarray(self._runs.point[key]), np.asarray(self._ours.exact[key])
+            direction[key] = np.asarray(self._random.uniform(-1, 1, start.shape) * size_of(start))
+            claimed += np.vdot(gradient, direction[key])
+            size += np.linalg.norm(gradient) * size_of(start)
+        if not 0 < size < np.inf:
+            return check("not checked", note="the gradient is zero, or is not finite")
+        try:
+            slope = self._runs.slope(direction, self._ours.factors)
+        except EshkolError as refusal:
+            return check("not checked", note=refusal.message)
+        limit = self._scheme.tolerance if self._ours.calls_c else _MODES_AGREE
+        error = float(abs(slope - claimed) / size)
+        return check("pass" if error <= limit else "fail", error, limit)

@@ -2,188 +2,200 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, counted, listing
-from eshkol_port import registry
-from eshkol_port._arguments import as_path, finite_number, require, whole_number
-from eshkol_port.files import identify
+from eshkol_port._arguments import finite_number, require, whole_number
 from eshkol_port.model.inputs import prepare
-from eshkol_port.model.model import Model, StrPath, require_model
+from eshkol_port.model.model import Model, require_model
 from eshkol_port.protocols import Reference
-from eshkol_port.verification import cases, values
+from eshkol_port.verification import cases, references, trials
 from eshkol_port.verification.cases import Case
-from eshkol_port.verification.gradients import GradientChecker
-from eshkol_port.verification.report import Check, Report
-
-_CASES = 3
-_AGAINST_HINT = "name a reference with --against FILE"
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """What the reference and the model made of one case."""
-
-    case: Case
-    theirs: Mapping[str, Any]
-    ours: Mapping[str, Any] | EshkolError
+from eshkol_port.verification.comparison import Comparison
+from eshkol_port.verification.divergence import Search
+from eshkol_port.verification.gradients import check_gradients
+from eshkol_port.verification.references import Counterpart
+from eshkol_port.verification.report import Check, Depth, Fault, Report, fault_at
+from eshkol_port.verification.runs import Runs
+from eshkol_port.verification.trials import Trial
+from eshkol_port.verification.weights import Pairing
 
 
 def verify(
     model: Model,
-    against: StrPath | None = None,
+    against: Any = None,
     *,
+    reference: str | None = None,
     inputs: Mapping[str, Any] | None = None,
     gradients: bool = False,
+    depths: bool = False,
     tolerance: float | None = None,
+    gradient_tolerance: float | None = None,
     seed: int = 0,
+    allow: Collection[str] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
-    """Compare `model` with the file `against`, by default the one that it was imported from.
+    """Compare `model` with a file or an object, by default the file that it was imported from.
 
-    Without `inputs`, seeded ones are made at up to three sizes. `tolerance` is for values.
-    `progress` is told how many gradients have been checked, and how many there are.
+    `reference` names the plugin that runs it, and `allow` is for a model folder. Without `inputs`,
+    seeded ones are made at up to three sizes. With `depths`, intermediate values are compared even
+    if the outputs agree. `progress` is told how many gradients are checked, and how many there are.
     """
     require_model(model)
-    seed = whole_number("the seed", seed, least=0)
-    if tolerance is not None:
-        require(finite_number("a tolerance", tolerance) >= 0, "a tolerance", "0 or more", tolerance)
-    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        given = None if inputs is None else _given(model, inputs)
-        reference = _reference(model, as_path("against", against) if against else None)
-        if given:
-            trials = [_try(model, given, reference(given.inputs))]
-        else:
-            trials = _sample(model, reference, seed)
-        found = [(trial.case, _values(trial, reference, tolerance)) for trial in trials]
-        checks = [check for _, each in found for check in each]
-        ran = [case for case, each in found if any(check.error is not None for check in each)]
-        if gradients:
-            checks += _gradients(model, reference, ran[:1], seed, progress)
-    return Report(
-        reference.name, tuple(checks), (*_notes(model, against), *getattr(reference, "notes", ()))
-    )
-
-
-def _given(model: Model, inputs: Mapping[str, Any]) -> Case:
-    arrays = prepare(model._program.inputs, inputs)
-    return Case("given inputs", {name: np.asarray(array) for name, array in arrays.items()})
-
-
-def _original(model: Model) -> Path:
-    original = model._provenance.original
-    if original is None or original.path is None:
-        raise EshkolError("reference", "this model records no original", hint=_AGAINST_HINT)
-    data = {original.path.parent / name: digest for name, digest in original.data_sha256.items()}
-    for path, digest in {original.path: original.sha256, **data}.items():
-        if not path.is_file():
-            message = f"the original is no longer at {path}"
-            raise EshkolError("reference", message, hint=_AGAINST_HINT)
-        if identify.sha256(path) != digest:
-            message = f"{path} is not the file that was imported: its SHA-256 differs"
-            hint = f"to use it anyway, pass --against {original.path}"
-            raise EshkolError("reference", message, hint=hint)
-    return original.path
-
-
-def _reference(model: Model, against: Path | None) -> Reference:
-    plugins = registry.installed()
-    if against:
-        return identify.reference_for(against, plugins).load()(against)
-    path = _original(model)
-    # A folder can name any file as its original. Only a format that imports is data, and not code.
-    identify.importer_for(path, plugins)
-    options = model._provenance.original.options if model._provenance.original else ()
-    make = identify.reference_for(path, plugins).load()
-    return make(path, **dict.fromkeys(inspect.signature(make).parameters.keys() & options, True))
-
-
-def _try(model: Model, case: Case, theirs: Mapping[str, Any]) -> _Trial:
-    try:
-        return _Trial(case, theirs, model(case.inputs))
-    except EshkolError as error:
-        return _Trial(case, theirs, error)
-
-
-def _sample(model: Model, reference: Reference, seed: int) -> list[_Trial]:
-    """Try the first generated cases that are fair ones."""
-    trials, refusals = [], []
-    for case in cases.generate(model, seed):
+    options = Options(inputs, gradients, depths, tolerance, gradient_tolerance, seed, progress)
+    with jax.enable_x64(True):
         try:
-            trials.append(_try_if_fair(model, reference, case))
-        except EshkolError as refusal:
-            refusals.append(f"with {case.title}, {refusal.message}")
-        if len(trials) == _CASES:
-            break
-    if not trials:
-        reason = refusals[0] if refusals else "they would be too large"
-        message = f"no generated inputs suit this model: {reason}"
-        raise EshkolError("reference", message, hint="pass real ones with --inputs IN.npz")
-    return trials
-
-
-def _try_if_fair(model: Model, reference: Reference, case: Case) -> _Trial:
-    theirs = reference(case.inputs)
-    if not all(np.isfinite(array).all() for array in theirs.values()):
-        case = case.with_positive_floats()
-        theirs = reference(case.inputs)
-    if not any(array.size for array in theirs.values()):
-        raise EshkolError("reference", "every output is empty")
-    trial = _try(model, case, theirs)
-    # An image smaller than a window has no result, though a reference may make one up.
-    if isinstance(trial.ours, EshkolError) and "has a window of" in trial.ours.message:
-        raise trial.ours
-    return trial
-
-
-def _values(trial: _Trial, reference: Reference, tolerance: float | None) -> list[Check]:
-    title, theirs, ours = trial.case.title, trial.theirs, trial.ours
-    if isinstance(ours, EshkolError):
-        note = f"the model fails{f' at {ours.span}' if ours.span else ''}: {ours.message}"
-        return [Check("value", name, title, "fail", note=note) for name in theirs]
-    if tolerance is not None:
-        return values.compare(title, ours, theirs, dict.fromkeys(theirs, tolerance))
-    # The model has no say in its own tolerance, or an edit could loosen it.
-    used = getattr(reference, "float_types", {})
-    limits = {
-        name: values.tolerance_for([np.asarray(array).dtype, *used.get(name, ())])
-        for name, array in theirs.items()
-    }
-    return values.compare(title, ours, theirs, limits)
-
-
-def _gradients(
-    model: Model,
-    reference: Reference,
-    usable: list[Case],
-    seed: int,
-    progress: Callable[[int, int], None] | None,
-) -> Iterator[Check]:
-    checker = GradientChecker(model, usable[0], seed, reference) if usable else None
-    if checker is None or not checker.keys:
-        note = (
-            "nothing trains, and no input is a float" if checker else "no output could be compared"
-        )
-        yield Check("gradient", "all", "", "not checked", note=note)
-        return
-    for done, check in enumerate(checker.checks(), 1):
-        yield check
-        if progress:
-            progress(done, len(checker.keys))
-
-
-def _notes(model: Model, against: StrPath | None) -> Iterator[str]:
-    if (steps := model._provenance.trained_steps) and against is None:
-        yield (
+            found = references.find(model, against, reference, allow)
+        except EshkolError as error:
+            if not (gradients and against is None and error.code == "no-reference"):
+                raise
+            found = None
+    notes = []
+    if (steps := model._provenance.trained_steps) and against is None and found:
+        notes.append(
             f"this model was trained for {counted(steps, 'step')}, so it should differ from its"
-            " original; to check its export, name that file with --against"
+            " original; to check its export, use export --verify"
         )
+    return compare(model, found, options, notes)
+
+
+@dataclass(frozen=True)
+class Options:
+    inputs: Mapping[str, Any] | None = None
+    gradients: bool = False
+    depths: bool = False
+    tolerance: float | None = None
+    gradient_tolerance: float | None = None
+    seed: int = 0
+    progress: Callable[[int, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("the seed", self.seed, least=0)
+        for limit in (self.tolerance, self.gradient_tolerance):
+            if limit is not None:
+                require(finite_number("a tolerance", limit) >= 0, "a tolerance", "0 or more", limit)
+
+
+def compare(
+    model: Model, reference: Reference | None, options: Options, notes: Iterable[str] = ()
+) -> Report:
+    """Without a reference, only the gradients can be checked."""
+    run = _Run(model, options, notes=list(notes))
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        if reference is None:
+            run.alone()
+        else:
+            run.against(Counterpart(reference))
     if unread := model._graph and model._graph.unread_weights():
-        yield f"the model never reads {listing(unread)}"
+        run.notes.append(f"the model never reads {listing(unread)}")
+    found = run.checks, run.notes, run.faults, run.depths
+    return Report(reference.name if reference else None, *map(tuple, found))  # type: ignore[arg-type]
+
+
+@dataclass
+class _Run:
+    model: Model
+    options: Options
+    notes: list[str]
+    checks: list[Check] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    depths: list[Depth] = field(default_factory=list)
+
+    def alone(self) -> None:
+        case = self._given(self.options.inputs) or cases.first_that_runs(
+            self.model, self.options.seed
+        )
+        self.checks.append(Check("value", "all", "", "not checked", note="there is no reference"))
+        self._gradients(case, None)
+
+    def against(self, reference: Counterpart) -> None:
+        pairing, usable = Pairing(self.model, reference.weights), []
+        for trial in self._trials(reference):
+            self.checks += (found := list(trial.checks(self.options.tolerance)))
+            usable += [trial] * any(check.error is not None for check in found)
+            if failing := [check.name for check in found if check.status == "fail"]:
+                self._look_inside(trial, pairing, failing)
+                break
+        else:
+            self.checks += _unseen_differences(pairing)
+            if usable and (self.options.depths or self.options.gradients):
+                self._look_inside(usable[0], pairing, [])
+        if self.options.gradients and usable:
+            self._gradients(usable[0].case, (usable[0], pairing))
+        elif self.options.gradients:
+            note = "no output could be compared"
+            self.checks.append(Check("gradient", "all", "", "not checked", note=note))
+        self.notes += [*reference.notes, *pairing.notes(), *_narrower_inputs(self.model, reference)]
+
+    def _given(self, inputs: Mapping[str, Any] | None, title: str = "given inputs") -> Case | None:
+        if inputs is None:
+            return None
+        arrays = prepare(self.model._program.inputs, inputs)
+        return Case(title, {name: np.asarray(array) for name, array in arrays.items()})
+
+    def _trials(self, reference: Counterpart) -> Iterable[Trial]:
+        case = self._given(self.options.inputs)
+        if case is None:
+            recorded = reference.recorded_inputs(self.model.input_names)
+            case = self._given(recorded or None, "recorded inputs")
+        if case is None:
+            return trials.sample(self.model, reference, self.options.seed)
+        return [trials.attempt(self.model, reference, case, reference(case.inputs))]
+
+    def _look_inside(self, trial: Trial, pairing: Pairing, failing: list[str]) -> None:
+        if trial.error and trial.error.span:
+            self.faults.append(
+                fault_at(trial.error.span, "value", "The model fails here", cause=trial.error.hint)
+            )
+            return
+        if not (failing or self.options.depths or trial.reference.has_intermediates):
+            return
+        try:
+            comparison = Comparison(trial, failing)
+        except EshkolError as error:
+            if failing or self.options.depths:
+                self.notes.append(f"intermediate values could not be compared: {error.message}")
+            return
+        self.depths += comparison.depths()
+        search = Search(comparison, pairing)
+        if failing:
+            fault = search.first_fault()
+            self.notes += ["the reference shows too few values to tell the line"] * (not fault)
+        elif fault := search.faint_fault() if self.options.tolerance is None else None:
+            name, note = f"the value on line {fault.line}", "the outputs barely show it"
+            self.checks.append(Check("value", name, trial.case.title, "fail", note=note))
+        self.faults += [fault] if fault else []
+
+    def _gradients(self, case: Case, reference: tuple[Trial, Pairing] | None) -> None:
+        runs, options = Runs(self.model, case.inputs), self.options
+        progress = options.progress or (lambda done, total: None)
+        for found in check_gradients(
+            runs, case.title, reference, options.seed, options.gradient_tolerance, progress
+        ):
+            if isinstance(found, Check):
+                self.checks.append(found)
+            else:
+                self.faults.append(found)
+
+
+def _unseen_differences(pairing: Pairing) -> Iterator[Check]:
+    """Such a weight may be wrong where no input reached it; or else the source makes up for it."""
+    for path, pair in pairing.differing().items():
+        note = f"it is {pair.error:.1e} off {pair.name}, though no output showed it"
+        yield Check("weight", path, "", "not checked", pair.error, note=note)
+
+
+def _narrower_inputs(model: Model, reference: Counterpart) -> Iterator[str]:
+    for each in model._program.inputs:
+        ours, theirs = (
+            (each.pattern and each.pattern.shape) or (),
+            reference.shapes.get(each.name, ()),
+        )
+        for axis, (size, other) in enumerate(zip(ours, theirs, strict=False)):
+            if isinstance(size, int) and other is None:
+                yield f"the model fixes axis {axis} of {each.name} at {size}, unlike the reference"

@@ -1,78 +1,85 @@
-"""Comparing a model's outputs with a reference's."""
+"""Comparing a model's output with a reference's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from eshkol_lang.errors import listing
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import type_of
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.verification.report import Check
+from eshkol_port.verification.rounding import MARGIN
 
-_TOLERANCES = {"f64": 1e-7, "f32": 1e-4, "f16": 1e-2, "bf16": 5e-2}
+Variants = Callable[[], list[np.ndarray]]
+
+# For each type, the error that always passes, and the error beyond which rounding shows nothing.
+LIMITS = {"f64": (1e-7, 1e-3), "f32": (4e-5, 2e-3), "f16": (1e-2, 0.1), "bf16": (5e-2, 0.3)}
 _MASKING = -500
 # An outlier is above this size, and this many times the median. Below that size, what stands out
 # is the signal itself, as the top class does among probabilities.
 _OUTLIER_SIZE, _OUTLIER_RATIO = 50, 30
 
 
-def tolerance_for(used: Iterable[dtypes.DType]) -> float:
-    """Return the tolerance of the least precise float type that an output is computed in."""
-    return max((_TOLERANCES.get(dtypes.name_of(dtype), 0) for dtype in used), default=0)
-
-
 def compare(
-    case: str,
-    ours: Mapping[str, np.ndarray],
-    theirs: Mapping[str, np.ndarray],
-    limits: Mapping[str, float],
-) -> list[Check]:
-    checks = []
-    for name in {**theirs, **ours}:
-        check = partial(Check, "value", name, case)
-        if name not in ours:
-            checks.append(check("fail", note=f"the model's outputs are {listing(ours)}"))
-        elif name not in theirs:
-            checks.append(check("not checked", note="the reference has no such output"))
-        else:
-            checks.append(_compare(check, ours[name], np.asarray(theirs[name]), limits[name]))
-    return checks
-
-
-def _compare(check: partial[Check], ours: np.ndarray, theirs: np.ndarray, limit: float) -> Check:
-    if type_of(ours) != type_of(theirs):
-        return check("fail", note=f"it is {type_of(ours)}, and the reference's {type_of(theirs)}")
+    check: partial[Check],
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    limits: tuple[float, float],
+    variants: Variants,
+) -> Check:
+    """`variants` gives what `Rounding.variants` does, and is called only if that could matter."""
+    if not ours.size:
+        return check("not checked", 0.0, 0.0, 0.0, note="it is empty")
     if not dtypes.is_float(ours.dtype):
-        same = ours == theirs
-        if same.size and same.all():
-            return check("pass", 0.0, 0.0, 0.0)
-        return check("fail", note=_where(~same, ours, theirs)) if same.size else _empty(check)
+        return _exact(check, ours, theirs, variants)
     ours, theirs = ours.astype(float), theirs.astype(float)
     finite = np.isfinite(theirs)
     agree = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
     if (unlike := ~agree & ~(finite & np.isfinite(ours))).any():
         return check("fail", note=_where(unlike, ours, theirs))
-    if not ours.size:
-        return _empty(check)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        differences = np.where(agree, 0, abs(ours - theirs))
-        errors = np.where(agree, 0, differences / (abs(theirs) + typical_size(theirs[finite])))
-    measured = float(errors.max()), limit, float(differences.max())
-    if errors.max() > limit:
-        return check("fail", *measured, note=_where(errors == errors.max(), ours, theirs))
+    each = errors(ours, theirs)
+    error, (limit, hopeless), note = float(each.max()), limits, ""
+    if error > limit and (others := variants()):
+        exact, *rounded = (other.astype(float) for other in others)
+        rounding = max((float(errors(other, exact).max()) for other in rounded), default=0)
+        limit, note = max(limit, MARGIN * rounding), f"its own rounding error is {rounding:.1e}"
+        if hopeless < error <= limit and errors(exact, theirs).max() > limits[0]:
+            return check(
+                "not checked", note=f"it is off by {error:.1e}, but {note} on these inputs"
+            )
+    measured = error, limit, float(abs(ours[~agree] - theirs[~agree]).max(initial=0))
+    if error > limit:
+        return check("fail", *measured, note=_where(each == error, ours, theirs))
     if np.isnan(theirs).any() or not finite.any():
         return check("not checked", note="both give values that are not finite")
     if not theirs.any():
         return check("not checked", *measured, note="both give nothing but zeros")
-    return check("pass", *measured)
+    return check("pass", *measured, note=note)
 
 
-def _empty(check: partial[Check]) -> Check:
-    return check("not checked", 0.0, 0.0, 0.0, note="it is empty")
+def _exact(
+    check: partial[Check], ours: np.ndarray, theirs: np.ndarray, variants: Variants
+) -> Check:
+    wrong, note = ours != theirs, ""
+    if wrong.any():
+        # Only a value that some rounding really gives is excused.
+        excused = np.any([wrong & (other == theirs) for other in variants()], 0)
+        if (wrong & ~excused).any():
+            return check("fail", note=_where(wrong & ~excused, ours, theirs))
+        note = f"rounding decides {wrong.sum():,} of its {wrong.size:,} elements"
+    if wrong.all() or not (theirs.any() or theirs.size == 1):
+        return check("not checked", 0.0, 0.0, 0.0, note=note or "both give nothing but zeros")
+    return check("pass", 0.0, 0.0, 0.0, note=note)
+
+
+def errors(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Return each element's error, relative to its size and to the typical one. None is above 1."""
+    agree = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    with np.errstate(all="ignore"):
+        sizes = abs(theirs) + typical_size(theirs[np.isfinite(theirs)])
+        return np.where(agree, 0, np.fmin(abs(ours - theirs) / sizes, 1))
 
 
 def typical_size(values: np.ndarray) -> float:
@@ -82,7 +89,8 @@ def typical_size(values: np.ndarray) -> float:
         distinct = np.unique(sizes[sizes > 0])  # A filler counts once, however much it fills.
         median = distinct[(len(distinct) - 1) // 2]
         sizes = sizes[sizes <= max(_OUTLIER_SIZE, _OUTLIER_RATIO * median)]
-    return float(np.hypot.reduce(sizes, initial=0.0) / np.sqrt(max(sizes.size, 1)))
+    largest = sizes.max(initial=0)
+    return float(largest * np.sqrt(np.mean(np.square(sizes / largest)))) if largest else 0.0
 
 
 def _where(wrong: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> str:

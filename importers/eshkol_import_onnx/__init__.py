@@ -17,6 +17,7 @@ def register(registry: Registry) -> None:
         recognises=lambda head: _MODEL_START.match(head) is not None,
     )
     registry.reference("onnx", "eshkol_import_onnx.reference:OnnxRuntime")
+    registry.reference("onnx-reference", "eshkol_import_onnx.reference:OnnxLibrary")
     registry.module(
         "onnx/import",
         "eshkol_import_onnx.language:module",

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import load_model, parse_file
+from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file
 from eshkol_import_onnx.tensors import data_digests, elements
 from eshkol_import_onnx.translation import translate
 from eshkol_port.model.port import Original, Outside, Port
@@ -18,9 +18,8 @@ from eshkol_port.porting.skeleton import port_weights
 
 def import_file(path: Path) -> Port:
     proto = parse_file(path)
-    graph = proto.graph
-    if graph.initializer and not (graph.node or graph.input or graph.output):
-        tensors = map(ir.serde.deserialize_tensor, graph.initializer)
+    if holds_only_weights(proto):
+        tensors = map(ir.serde.deserialize_tensor, proto.graph.initializer)
         return port_weights([(str(each.name), elements(each, path)) for each in tensors])
     return import_proto(proto, path)
 

@@ -47,6 +47,11 @@ def parse_file(path: Path) -> onnx.ModelProto:
     return proto
 
 
+def holds_only_weights(proto: onnx.ModelProto) -> bool:
+    graph = proto.graph
+    return bool(graph.initializer) and not (graph.node or graph.input or graph.output)
+
+
 def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     opset = _opset(proto, path)
     if proto.graph.sparse_initializer:

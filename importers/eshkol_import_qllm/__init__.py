@@ -21,7 +21,7 @@ def register(registry: Registry) -> None:
     registry.importer(
         "qllm",
         "eshkol_import_qllm.importer:import_file",
-        suffixes=[".json", ".toml"],
+        suffixes=[".json", ".toml", ".safetensors"],
         recognises=lambda head: _CONFIGURED.match(head) is not None,
     )
     registry.importer(

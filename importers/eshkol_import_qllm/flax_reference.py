@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
 from eshkol_qllm.porting import check_tensors
 from eshkol_qllm.settings import assumptions
+from eshkol_references.jax_function import JaxFunction
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -24,7 +24,8 @@ class FlaxQllm:
         found = contents_of(path)
         if not (config := found.config):
             message = f"{path} holds only weights, so it has no computation to compare with"
-            raise EshkolError("reference", message, hint="name a reference with --against FILE")
+            raise EshkolError("no-reference", message, hint="name a reference with --against FILE")
+        exact = exact or config.exact
         check_tensors(config, found.types, str(path))
         try:
             from flax import nnx
@@ -34,29 +35,20 @@ class FlaxQllm:
             hint = 'run pip install ".[flax]" in the clone; or pass --against your C library'
             raise EshkolError("plugin", f"this reference needs Flax: {error}", hint=hint) from None
         self.name = f"a Flax qLLM{', in exact arithmetic,' * exact} on {path.name}"
-        self.notes = [
-            "the Flax model makes the port's assumptions; only your C library tests them"
-        ] * bool(assumptions(config))
+        caution = "the Flax model shares the port's assumptions; only your C library tests them"
+        self.notes = [caution] if assumptions(config) else []
         stored = {name: x for name, x in found.load().items() if name in config.shapes()}
         wide = dtypes.F64 if any(x.dtype == dtypes.F64 for x in stored.values()) else dtypes.F32
         weights = {name: x.astype(wide) for name, x in stored.items()}
-        layout, self._state = nnx.split(Qllm(asdict(config), weights, faithful=not exact))
+        layout, state = nnx.split(Qllm(asdict(config), weights, faithful=not exact))
         self._config = config
-
-        def logits(state: Any, ids: Any) -> Any:
-            return nnx.merge(layout, state)(ids)
-
-        def slopes(state: Any, ids: Any, cotangent: Any) -> dict[str, Any]:
-            tree = jax.grad(lambda state: (logits(state, ids) * cotangent).sum())(state)
-            return {".".join(map(str, at)): x[...] for at, x in nnx.to_flat_state(tree)}
-
-        self._logits, self._slopes = jax.jit(logits), jax.jit(slopes)
+        logits = jax.jit(lambda state, input_ids: {"logits": nnx.merge(layout, state)(input_ids)})
+        self._model = model = JaxFunction((logits, state))
+        self.weights, self.gradients = model.weights, model.gradients
+        self.intermediates = model.intermediates
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        return {"logits": np.asarray(self._logits(self._state, self._ids(inputs)))}
-
-    def gradients(self, inputs: Arrays, cotangents: Arrays) -> Arrays:
-        return self._slopes(self._state, self._ids(inputs), cotangents["logits"])
+        return self._model({"input_ids": self._ids(inputs)})
 
     def _ids(self, inputs: Arrays) -> np.ndarray:
         ids, config = inputs.get("input_ids"), self._config

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,13 +27,15 @@ class Contents:
     types: Mapping[str, TensorType]
     load: Callable[[], Mapping[str, np.ndarray]]
     files: list[str] = field(default_factory=list)
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
 
 def contents_of(path: Path) -> Contents:
     if identify.head_of(path)[4:9] == b"\0\0\0\0{":
-        text = arrays.read_metadata(path).get(METADATA_KEY)
+        text = (metadata := arrays.read_metadata(path)).get(METADATA_KEY)
         config = None if text is None else read_config(text, str(path))
-        return Contents(config, arrays.read_types(path), lambda: arrays.read_safetensors(path))
+        load = partial(arrays.read_safetensors, path)
+        return Contents(config, arrays.read_types(path), load, metadata=metadata)
     document, dumps = read_manifest(path)
     return Contents(
         None if document is None else read_config(document, str(path)),
@@ -45,11 +48,12 @@ def contents_of(path: Path) -> Contents:
 def import_file(path: Path, *, exact: bool = False) -> Port:
     found = contents_of(path)
     if found.config:
-        made = port(found.config, found.types, found.load, str(path), exact)
+        config = replace(found.config, exact=exact or found.config.exact)
+        made = port(config, found.types, found.load, str(path), found.metadata)
     elif exact:
         raise EshkolError("usage", f"{path} has no configuration, so --exact means nothing")
     else:
-        made = port_weights([*found.load().items()])
+        made = port_weights([*found.load().items()], found.metadata)
     digests = {name: identify.sha256(path.parent / name) for name in found.files}
-    original = Original("qllm", data_sha256=digests)
+    original = Original("qllm" if found.config else "weights", data_sha256=digests)
     return replace(made, provenance=replace(made.provenance, original=original))

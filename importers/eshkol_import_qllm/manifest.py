@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ class Dump:
 
     def read(self) -> np.ndarray:
         with (self.folder / self.location).open("rb") as file:
-            file.seek(self.offset)
+            file.seek(self.offset if self.view.reach else 0)
             return self.view.read(file.read(self.view.reach_in_bytes))
 
 
@@ -101,15 +102,15 @@ def _dump(name: str, entry: Any, manifest: Path) -> Dump:
     if missing := [key for key in _FIELDS[:3] if key not in entry]:
         raise refuse(f"lacks its {missing[0]}")
     for key in ("shape", "strides", "offset"):
+        wanted = "a whole number" if key == "offset" else "a list of whole numbers"
         numbers = [entry.get(key, 0)] if key == "offset" else entry.get(key, [])
         if not isinstance(numbers, list) or any(type(n) is not int or n < 0 for n in numbers):
-            raise refuse(
-                f"needs whole numbers, 0 or more, as its {key}; got {str(entry[key])[:40]}"
-            )
+            raise refuse(f"needs {wanted}, 0 or more, as its {key}; got {str(entry[key])[:40]}")
     location, offset = str(entry["file"]), entry.get("offset", 0)
     if not identify.lies_beside(location, manifest):
-        raise refuse(f"is in {location}, outside the manifest's folder", "move that file into it")
-    if not (file := manifest.parent / location).is_file():
+        hint = "keep the file in that folder, and give its path from there"
+        raise refuse(f"is in {location}, which is absolute or outside the manifest's folder", hint)
+    if not os.path.isfile(file := manifest.parent / location):  # noqa: PTH113  This never raises.
         raise refuse(f"is in {location}, which is missing")
     if identify.head_of(file).startswith(identify.LFS_POINTER):
         raise refuse(f"is in {location}, which is a Git LFS pointer", "run git lfs pull")
@@ -117,7 +118,7 @@ def _dump(name: str, entry: Any, manifest: Path) -> Dump:
     room = max(0, file.stat().st_size - offset)
     strides = tuple(entry["strides"]) if "strides" in entry else row_major(shape[:64])
     view = View(name, dtype, shape, strides, room // dtype.itemsize)
-    if entry.keys().isdisjoint({"offset", "strides"}) and room != view.reach_in_bytes:
+    if "offset" not in entry and strides == row_major(shape) and room != view.reach_in_bytes:
         raise refuse(
             f"has {view.reach_in_bytes:,} bytes as {view.type}, but {location} has {room:,}",
             "check its dtype and shape; if it is only a part of the file, give its offset",

@@ -21,8 +21,7 @@ _TOUR = (
         "train @tiny --data @train.npz --loss cross-entropy --lr 0.003 --steps 200 -o @tuned",
     ),
     ("Run it on new sentences", "run @tuned --inputs @test.npz -o @scores.npz"),
-    ("Export it", "export @tuned -o @tuned.onnx"),
-    ("Check the export", "verify @tuned --against @tuned.onnx"),
+    ("Export it, and check the export", "export @tuned -o @tuned.onnx --verify"),
     ("Export its weights alone", "export @tuned -o @tuned.safetensors"),
 )
 

@@ -94,6 +94,8 @@ def _call_back(entry: Any, types: Types, one: Any, *operands: Array) -> tuple[Ar
             for row, dtype, each in zip(rows, sent, types, strict=True)
         ]
         output, status = _call_for_each(entry, lanes, inputs, one)
+        if dtypes.is_integer(returned) and (output.astype(returned) != output).any():
+            status[...] = -1  # With x64 off, it does not fit.
         return output.astype(returned).reshape(*lanes, math.prod(one.shape)).view("u1"), status
 
     size = math.prod(one.shape) * returned.itemsize

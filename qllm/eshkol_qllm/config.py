@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from typing import Any
 
+import numpy as np
+
 from eshkol_lang.errors import EshkolError, counted, did_you_mean, listing
 
 METADATA_KEY = "qllm"
@@ -97,6 +99,7 @@ class Config:
     positional_encoding: str = _choice("none", "sinusoidal", "learned")
     final_norm: bool = _flag(True)
     tied_output: bool = _flag(False)
+    exact: bool = _flag(False)
     alphabet: str | None = _option("a string", lambda text: isinstance(text, str | None), None)
     blocks: tuple[Block, ...] = ()
 
@@ -128,6 +131,7 @@ def read_config(document: Any, origin: str) -> Config:
 
     def read(kind: type, given: Any, where: str = "") -> dict[str, Any]:
         options = {each.name: each for each in fields(kind) if each.metadata}
+        given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
         for name, option in options.items():
             if name not in given and option.default is MISSING:
                 raise refuse(f"{where}{name} is missing")
@@ -147,7 +151,7 @@ def read_config(document: Any, origin: str) -> Config:
     try:
         document = json.loads(document) if isinstance(document, str) else document
     except (ValueError, RecursionError):
-        raise refuse("the text is not JSON") from None
+        raise refuse("the text is not JSON", "for the weights alone, pass --from weights") from None
     require_known(document, [Config, Block])
     model = read(Config, document)
     if (count := model["num_layers"]) > _MOST_LAYERS:

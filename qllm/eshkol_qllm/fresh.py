@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ _SMALL = 0.02
 
 def new_model(config: Mapping[str, Any], *, faithful: bool = False, seed: int = 0) -> Model:
     """Return a qLLM with random weights. Its arithmetic is exact, unless it is `faithful`."""
-    settled = read_config(config, "the new model")
+    settled = replace(read_config(config, "the new model"), exact=not faithful)
     weights = initial_weights(settled, seed)
     types = {name: type_of(array) for name, array in weights.items()}
-    return Model(port(settled, types, lambda: weights, "the new model", exact=not faithful))
+    return Model(port(settled, types, lambda: weights, "the new model"))
 
 
 def initial_weights(config: Config, seed: int) -> dict[str, np.ndarray]:

@@ -8,9 +8,10 @@ from typing import Any
 
 from eshkol_lang.data import Keyword, List, MutableString, Record, Symbol, make_list
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.procedures import Library
+from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_port.model import paths
 from eshkol_port.plugin import BuiltinModule
+from eshkol_port.procedures.models import model_of
 from eshkol_qllm.config import read_config
 from eshkol_qllm.fresh import initial_weights
 from eshkol_qllm.porting import GENERIC
@@ -30,8 +31,8 @@ def _make(*options: Any) -> Record:
         raise EshkolError("arity", "make-qllm takes only options, as in (make-qllm :dim 64 …)")
     given = _plain(Record({key.name: x for key, x in zip(keys, options[1::2], strict=True)}))
     faithful, seed = given.pop("faithful", False), given.pop("seed", 0)
-    config = read_config(given, "make-qllm")
-    settings = settings_of(config, faithful is not False)
+    config = read_config({"exact": faithful is False} | given, "make-qllm")
+    settings = settings_of(config)
     settings["blocks"] = make_list(map(Record, settings["blocks"]))
     weights = paths.as_record(initial_weights(config, seed))
     return Record({"config": Record(settings), "weights": weights})
@@ -49,5 +50,16 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, MutableString) else value
 
 
+def _context_of(model: Any) -> Any:
+    if isinstance(model, Record):
+        return model.fields["config"].fields["max-seq-len"]
+    loaded = model_of(model)
+    return loaded is not None and loaded._provenance.largest_sizes.get("seq", False)
+
+
 model = BuiltinModule(values=_library, file=GENERIC)
-module = BuiltinModule(file=resources.files("eshkol_qllm") / "bridge.esk", includes=["qllm/model"])
+module = BuiltinModule(
+    values={"%context-of": Primitive("qllm-sample", _context_of)},
+    file=resources.files("eshkol_qllm") / "bridge.esk",
+    includes=["qllm/model"],
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib import resources
 
 import numpy as np
@@ -24,9 +24,7 @@ from eshkol_qllm.specialise import Specialiser, call, items, name
 
 GENERIC = resources.files("eshkol_qllm") / "qllm.esk"
 
-_OPTIONAL_TENSOR = re.compile(
-    r"(position|output)_weights|final_norm_(gamma|beta)|blocks\.\d+\.(attention|feedforward)\..*"
-)
+_OPTIONAL_TENSOR = re.compile(r"(position|output)_weights|final_norm_(gamma|beta)|blocks\.\d+\..*")
 _MODULES = {
     "eshkol/geometry": ("project-to-ball", "hyperbolic-distance"),
     "eshkol/nn": ("dropout",),
@@ -38,7 +36,7 @@ def port(
     types: Mapping[str, TensorType],
     load: Callable[[], Mapping[str, np.ndarray]],
     origin: str,
-    exact: bool = False,
+    metadata: Mapping[str, str] | None = None,
 ) -> Port:
     """`load` gives the tensors, and is called only once their `types` fit the configuration."""
     check_tensors(config, types, origin)
@@ -47,25 +45,34 @@ def port(
     paths = dict(
         zip(needed + extra, paths_for(needed + [f"unused.{n}" for n in extra]), strict=True)
     )
-    notes = [f"the model has no use for {listing(extra)}, which is kept"] if extra else []
-    if assumed := assumptions(config):
-        notes.append(
-            "the textbook's definitions of these are assumed until you verify the port against"
-            f" your C library: {listing(assumed, 30)}"
-        )
-    if any(_reaches_the_boundary(block, exact) for block in config.blocks):
-        notes.append(
-            "queries and keys can reach the boundary, where geodesic scores are ill-conditioned:"
-            " in float32, expect the logits to agree with the C's to only a few digits"
-        )
-    source = _source(config, {types[each].dtype for each in needed}, exact, bool(extra))
+    source = _source(config, {types[each].dtype for each in needed}, bool(extra))
     provenance = Provenance(
         plugins=("geometry",) * any(block.is_curved for block in config.blocks),
         weights={paths[each]: Outside(each) for each in extra},
-        metadata={METADATA_KEY: config.to_json()},
+        metadata={**(metadata or {}), METADATA_KEY: config.to_json()},
+        largest_sizes={"seq": config.max_seq_len},
     )
     weights = {paths[each]: array for each, array in load().items()}
-    return Port({SOURCE_FILE: source}, weights, provenance, notes=tuple(notes))
+    return Port({SOURCE_FILE: source}, weights, provenance, notes=tuple(_notes(config, extra)))
+
+
+def _notes(config: Config, extra: list[str]) -> Iterator[str]:
+    if extra:
+        yield f"the model has no use for {listing(extra)}, which is kept"
+    if assumed := assumptions(config):
+        yield (
+            "the textbook's definitions of these are assumed until you verify the port against"
+            f" your C library: {listing(assumed, 30)}"
+        )
+    if config.exact:
+        yield "the port has exact arithmetic, so the C will compute other logits from its weights"
+    if any(_reaches_the_boundary(block, config.exact) for block in config.blocks):
+        yield (
+            "queries and keys can reach the boundary, where geodesic scores are ill-conditioned:"
+            " in float32, expect the logits to agree with the C's to only a few digits"
+        )
+    if any(b.window for b in config.blocks) and all(b.type != "sparse" for b in config.blocks):
+        yield "no block has the type sparse, so the window has no effect"
 
 
 def _reaches_the_boundary(block: Block, exact: bool) -> bool:
@@ -86,7 +93,9 @@ def check_tensors(config: Config, types: Mapping[str, TensorType], origin: str) 
         raise refuse(objection, hint or "write it too, or turn its option off")
     if contrary := list(filter(_OPTIONAL_TENSOR.fullmatch, extra)):
         objection = f"it holds {listing(contrary)}, which the configuration has no place for"
-        raise refuse(objection, "turn its option on, or leave it out")
+        raise refuse(
+            objection, "correct the configuration; or leave it out, and add it to the port by hand"
+        )
     for each, shape in shapes.items():
         dtype, found = types[each].dtype, types[each].shape
         if found != shape:
@@ -98,9 +107,9 @@ def check_tensors(config: Config, types: Mapping[str, TensorType], origin: str) 
             raise refuse(objection, "convert it first: no scale for integers is published")
 
 
-def _source(config: Config, stored: set[dtypes.DType], exact: bool, has_extra: bool) -> str:
+def _source(config: Config, stored: set[dtypes.DType], has_extra: bool) -> str:
     specialiser = Specialiser(Source("qllm.esk", GENERIC.read_text("utf-8")))
-    _, bindings, result = items(specialiser.body_of("qllm-logits", settings_of(config, not exact)))
+    _, bindings, result = items(specialiser.body_of("qllm-logits", settings_of(config)))
     wide = "f64" if dtypes.F64 in stored else "f32"
     widening = [_form(f"[p (tree-map (lambda (w) (cast w {wide})) p)]")]
     steps = [*widening * (stored != {dtypes.BY_NAME[wide]}), *items(bindings)]
@@ -114,11 +123,11 @@ def _source(config: Config, stored: set[dtypes.DType], exact: bool, has_extra: b
     words = set(re.findall(r"\(([\w-]+)", " ".join(map(flat, forms))))
     modules = ["eshkol/xla", *(each for each, names in _MODULES.items() if words & set(names))]
     head = name("qllm"), call("require", *map(name, modules)), call("provide", name("forward"))
-    return f"{_preface(config, exact)}\n\n{lay_out(call('module', *head, *forms))}\n"
+    return f"{_preface(config)}\n\n{lay_out(call('module', *head, *forms))}\n"
 
 
-def _preface(config: Config, exact: bool) -> str:
-    text = f"A qLLM, in {'exact arithmetic' if exact else 'the arithmetic of its C code'}."
+def _preface(config: Config) -> str:
+    text = f"A qLLM, in {'exact arithmetic' if config.exact else 'the arithmetic of its C code'}."
     if assumed := assumptions(config):
         text += f" These follow the textbook, and are assumed: {listing(assumed, 30)}."
     return textwrap.fill(text, WIDTH, initial_indent=";; ", subsequent_indent=";; ")

@@ -19,6 +19,8 @@ _Put = ctypes.CFUNCTYPE(None, ctypes.POINTER(CTensor))
 class CLibrary:
     """The library has its own weights. It has `gradients` only if it has a backward pass."""
 
+    is_informal = True
+
     def __init__(self, path: Path) -> None:
         self.name = f"the C library {path.name}"
         library = SharedLibrary(path)

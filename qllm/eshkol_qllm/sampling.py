@@ -55,6 +55,9 @@ def sample(
 
 
 def _encode(prompt: str | Sequence[int], config: Config) -> list[int]:
+    require(
+        isinstance(prompt, Sequence | np.ndarray), "the prompt", "text or a list of ids", prompt
+    )
     if not len(prompt):
         raise EshkolError("usage", "the prompt is empty, and the model needs a token to start from")
     if not isinstance(prompt, str):

@@ -8,7 +8,7 @@ from eshkol_lang.data import Symbol
 from eshkol_qllm.config import Block, Config
 
 
-def settings_of(config: Config, faithful: bool) -> dict[str, Any]:
+def settings_of(config: Config) -> dict[str, Any]:
     """Return the fields of `c`. An option that is turned off is `#f`."""
     return {
         "dim": config.dim,
@@ -16,7 +16,7 @@ def settings_of(config: Config, faithful: bool) -> dict[str, Any]:
         "positional-encoding": Symbol(config.positional_encoding),
         "final-norm": config.final_norm,
         "tied-output": config.tied_output,
-        "blocks": [_of_block(block, config.dim, faithful) for block in config.blocks],
+        "blocks": [_of_block(block, config.dim, not config.exact) for block in config.blocks],
     }
 
 

@@ -14,7 +14,7 @@ from eshkol_lang.evaluator.annotations import TensorPattern
 from eshkol_lang.evaluator.procedures import wrong_count
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.tensors import dtypes, rules
-from eshkol_lang.tensors.abstract import TensorType, type_of
+from eshkol_lang.tensors.abstract import TensorType
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import Numbers
 from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
@@ -22,7 +22,7 @@ from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
 
 @dataclass(frozen=True)
 class Signature:
-    """Without types, the arguments go as they are, and the result is like the first."""
+    """Without types, floats are float32, any shape goes, and the result is like the first."""
 
     inputs: Sequence[TensorPattern] | None
     output: TensorPattern | None
@@ -37,29 +37,24 @@ class Signature:
         wanted = len(self.inputs) if self.inputs else max(1, len(operands))
         if len(operands) != wanted:
             raise wrong_count(name, wanted, wanted, len(operands))
-        tensors = [x.dtype for x in operands if not isinstance(x, Numbers)]
-        floats = next(filter(dtypes.is_float, tensors), dtypes.F32)
         arrays = []
         for number, x in enumerate(operands):
             declared = self.inputs[number].dtype if self.inputs else None
+            if declared is None:
+                declared = dtypes.F32 if isinstance(x, Numbers) else _untyped(x).dtype
             if isinstance(x, Numbers):
-                if declared and not dtypes.is_inexact(declared) and x.natural_dtype.kind in "fc":
-                    raise self._misfit(name, number, "an inexact number")
-                x = as_array(x, dtypes.in_effect(declared or floats))
-            elif declared and dtypes.in_effect(x.dtype) != dtypes.in_effect(declared):
-                raise self._misfit(name, number, dtypes.name_of(x.dtype))
+                if not dtypes.is_inexact(declared) and x.natural_dtype.kind in "fc":
+                    raise _misfit(name, number, declared, "an inexact number")
+                x = as_array(x, dtypes.in_effect(declared))
+            elif dtypes.in_effect(x.dtype) != dtypes.in_effect(declared):
+                raise _misfit(name, number, declared, dtypes.name_of(x.dtype))
             arrays.append(x)
         return arrays
-
-    def _misfit(self, name: str, number: int, got: str) -> EshkolError:
-        wanted = self.inputs[number].text if self.inputs else ""
-        message = f"argument {number + 1} of {name} must be {wanted}, got {got}"
-        return EshkolError("dtype-mismatch", message, hint="convert it with cast")
 
     def layout(self, arrays: Sequence[Any]) -> tuple[Shape, tuple[TensorType, ...], TensorType]:
         """Return the sizes that are mapped over, and the types that one call takes and gives."""
         if self.inputs is None or self.output is None:
-            return (), tuple(map(type_of, arrays)), type_of(arrays[0])
+            return (), tuple(map(_untyped, arrays)), _untyped(arrays[0])
         bound: dict[str, Dim] = {}
         leading = []
         for x, pattern in zip(arrays, self.inputs, strict=True):
@@ -75,6 +70,15 @@ class Signature:
             return TensorType(np.dtype(pattern.dtype), tuple(shape))
 
         return rules.broadcast(*leading), tuple(map(filled, self.inputs)), filled(self.output)
+
+
+def _untyped(x: Any) -> TensorType:
+    return TensorType(dtypes.F32 if dtypes.is_float(x.dtype) else x.dtype, tuple(x.shape))
+
+
+def _misfit(name: str, number: int, wanted: dtypes.DType, got: str) -> EshkolError:
+    message = f"argument {number + 1} of {name} must be {dtypes.name_of(wanted)}, got {got}"
+    return EshkolError("dtype-mismatch", message, hint="convert it with cast, or declare its type")
 
 
 def _sizes(pattern: TensorPattern) -> list[int | str]:

@@ -17,6 +17,7 @@ from eshkol_port import registry
 from eshkol_port.files.arrays import read_metadata
 from eshkol_port.files.identify import sha256
 from eshkol_port.model import paths
+from eshkol_port.testing import assert_gradients
 from eshkol_qllm.config import read_config
 from eshkol_qllm.settings import settings_of
 from support.models import edit, export, run_onnxruntime
@@ -78,7 +79,7 @@ def test_scores_at_the_boundary_match_in_float64_and_import_warns(options, c_pro
 
 def test_the_general_model_gives_the_logits_of_the_c(c_program, evaluate):
     theirs = c_program(MIXED, "write=m.safetensors")
-    c = settings_of(read_config(read_metadata(Path("m.safetensors"))["qllm"], "m"), True)
+    c = settings_of(read_config(read_metadata(Path("m.safetensors"))["qllm"], "m"))
     c["blocks"] = make_list(map(Record, c["blocks"]))
     p = paths.as_record(safetensors.numpy.load_file("m.safetensors"))
     logits = Interpreter(registry.installed()).evaluate("(require eshkol/qllm) qllm-logits")
@@ -90,10 +91,11 @@ def test_the_general_model_gives_the_logits_of_the_c(c_program, evaluate):
 def test_each_set_of_options_trains_goes_back_to_c_and_exports(options, c_program, tmp_path):
     c_program(options, "write=m.safetensors")
     model = eshkol_port.import_model("m.safetensors")
-    report = eshkol_port.verify(model, inputs={"input_ids": IDS}, gradients=True)
-    gradients = [check for check in report.checks if check.kind == "gradient"]
-    assert {check.name for check in gradients} == paths.flatten(model.params).keys()
-    assert all(check.status == "pass" and check.error <= 1e-4 for check in gradients)
+    for against, method in [("m.safetensors", "reference"), (None, "differences")]:
+        report = assert_gradients(model, against, inputs={"input_ids": IDS})
+        checks = [check for check in report.checks if check.kind == "gradient"]
+        assert {check.name for check in checks} == paths.flatten(model.params).keys()
+        assert all((c.status, c.method) == ("pass", method) and c.error <= 1e-4 for c in checks)
     data = {"input_ids": IDS, "target": np.roll(IDS, -1)}
     trained = eshkol_port.train(
         model, data, loss="cross-entropy", learning_rate=0.01, steps=3
@@ -130,6 +132,17 @@ def test_an_exact_port_differs_from_the_c_and_matches_the_exact_flax_model(c_pro
     np.savez("in.npz", input_ids=IDS)
     outcome = cli("verify port --inputs in.npz")
     assert (outcome.status, "exact arithmetic" in outcome.out) == (0, True)
+    assert "but not model.esk" in cli("export port -o back.safetensors").err
+    assert eshkol_port.import_model("back.safetensors").source == eshkol_port.load("port").source
+
+
+def test_a_wrong_window_is_found_at_the_longest_sequence(c_program, cli):
+    c_program({"type": "sparse", "window": 20, "num_layers": 1}, "write=m.safetensors")
+    cli("import m.safetensors -o port")
+    edit(Path("port"), "(< ages 20)", "(< ages 21)")
+    report = eshkol_port.verify(eshkol_port.load("port"))
+    assert [check.status for check in report.checks] == ["pass", "pass", "fail"]
+    assert "(< ages 21)" in report.faults[0].excerpt
 
 
 @pytest.fixture

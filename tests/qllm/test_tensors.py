@@ -96,6 +96,8 @@ def test_every_dtype_comes_through_a_view_of_sixteen_dimensions(cli, rng):
         ({"strides": [6, 1]}, "output_weights has strides that leave its buffer"),
         ({"strides": [-5, 1]}, "0 or more, as its strides"),
         ({"offset": 4}, "truncated"),
+        ({"file": "x" * 300}, "which is missing"),
+        ({"dtype": "float16", "strides": [5, 1]}, "has 40 bytes as f16"),
         ({"dtype": "float16"}, "has 40 bytes as f16"),
         ({"dtype": "int32"}, "weights must be floats"),
         ({"dtype": "double"}, "unknown dtype double"),
@@ -188,7 +190,12 @@ def test_a_live_model_is_ported_and_written_back_whole_or_not_at_all(live):
     pointers = {name: pointer(array) for name, array in memory.items()}
     np.testing.assert_equal(library.import_model(CONFIG, pointers)(IDS), original(IDS))
     with pytest.raises(EshkolError, match=r"output_weights is f32 \[5 4\], and cannot"):
-        library.write_model(other, pointers | {"output_weights": pointers["embedding_weights"]})
+        library.write_model(
+            other, pointers | {"output_weights": pointer(odd := np.zeros((5, 4), "f"))}
+        )
+    assert not odd.any()
+    with pytest.raises(EshkolError, match="share their memory"):
+        library.write_model(other, pointers | {"final_norm_beta": pointers["final_norm_gamma"]})
     np.testing.assert_equal(memory, weights_of(original))
     library.write_model(other, pointers)
     np.testing.assert_equal(memory, weights_of(other))

@@ -97,6 +97,11 @@ def test_a_qllm_trains_through_its_primitives(evaluate):
     assert (last < 0.2, list(drawn)) == (True, [0, 1, 2, 0, 1])
 
 
+def test_a_negative_token_is_refused(counting):
+    with pytest.raises(EshkolError, match="a token is negative"):
+        counting[0].model({"input_ids": [[-1]]})
+
+
 def test_only_a_qllm_is_sampled(tiny):
     with pytest.raises(EshkolError, match="only a qLLM"):
         sample(eshkol_port.load(tiny), [1])

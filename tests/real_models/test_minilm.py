@@ -58,7 +58,7 @@ def test_values_match_onnxruntime(sizes, model, original):
 
 def test_verify_checks_every_weight(model):
     report = eshkol_port.verify(model, gradients=True)
-    assert [check.status for check in report.checks] == ["pass"] * (3 + 101)
+    assert [check.status for check in report.checks] == ["pass"] * (3 + 101 + 1)
 
 
 def test_every_gradient_matches_pytorch(model, original, tmp_path):
@@ -87,6 +87,20 @@ def test_every_gradient_matches_pytorch(model, original, tmp_path):
         # Softmax ignores what is added to every score, so a key's bias has no gradient.
         limit = 1e-8 if tensor.name.endswith("key.bias") else 1e-4 * np.linalg.norm(expected)
         assert np.linalg.norm(ours[tensor.name] - expected) <= limit, tensor.name
+
+
+def test_pytorch_as_the_reference_gives_every_gradient_and_finds_an_epsilon(model, tmp_path):
+    from transformers import AutoModel
+
+    source = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    report = eshkol_port.verify(model, source, inputs=sentences(2, 16), gradients=True)
+    assert report.verdict == "pass", str(report)
+    assert [c.method for c in report.checks if c.kind == "gradient"] == ["reference"] * 101
+    model.save(tmp_path / "port")
+    edit(tmp_path / "port", "p.output.LayerNorm :eps 1e-12", "p.output.LayerNorm :eps 1e-3")
+    (fault,) = eshkol_port.verify(eshkol_port.load(tmp_path / "port"), source).faults
+    assert ("1e-3" in fault.excerpt, "epsilon" in fault.cause) == (True, True)
+    assert "encoder.layer.0.output.LayerNorm" in fault.node
 
 
 def test_the_source_alone_defines_the_model(cli, original, tmp_path):

@@ -82,9 +82,9 @@ def complex_of(dtype: DType) -> DType:
 
 
 @contextmanager
-def widened() -> Iterator[None]:
+def widened(is_on: bool = True) -> Iterator[None]:
     """Compute in float64 whatever float type the source names."""
-    token = _widened.set(True)
+    token = _widened.set(is_on)
     try:
         yield
     finally:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,12 +15,12 @@ from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
 from eshkol_lang.data import List, Scalar, Tensor, Values, make_list
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.expander import Definer, definer, expand, invoke, malformed, parts
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.nodes import Node
-from eshkol_lang.evaluator.procedures import Library, Transformed
+from eshkol_lang.evaluator.procedures import Closure, Library, Transformed
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
 from eshkol_lang.syntax.forms import Group, Name
 from eshkol_lang.syntax.writer import mention
@@ -48,15 +50,23 @@ def _sealed(arguments: Any) -> Iterator[None]:
         trace.pinned.clear()
 
 
+def _span_of(rule: Procedure) -> Span | None:
+    return rule.code.span if isinstance(rule, Closure) else site.span
+
+
+def _copied(arguments: Sequence[Any]) -> Any:
+    """A rule runs later, when the caller may have changed its tensors."""
+    return trees.tree_map(
+        lambda x: Tensor(x.array) if isinstance(x, Tensor) else x, make_list(arguments)
+    )
+
+
 class _Call:
     """One call of a procedure that has a rule, as functions of its traced arrays."""
 
     def __init__(self, procedure: Procedure, rule: Procedure, arguments: Sequence[Any]) -> None:
         self.procedure, self.rule, self.name = procedure, rule, f"the rule of {procedure.name}"
-        # The rule runs later, when the caller may have changed its tensors.
-        self.arguments = trees.tree_map(
-            lambda x: Tensor(x.array) if isinstance(x, Tensor) else x, make_list(arguments)
-        )
+        self.arguments = _copied(arguments)
         self.variables = trees.leaves(self.arguments, _is_traced)
         self.result: Any = None
 
@@ -83,8 +93,12 @@ class _Call:
     ) -> list[Any]:
         with _sealed(make_list(arguments)):
             result, failure = failures.collect(lambda: machine.call(self.rule, *arguments))
-        pairs = zip(read(result), models, strict=True)
-        arrays = [jnp.asarray(fitted(self.name, part, model)) for part, model in pairs]
+        try:
+            pairs = zip(read(result), models, strict=True)
+            arrays = [jnp.asarray(fitted(self.name, part, model)) for part, model in pairs]
+        except EshkolError as error:
+            error.span = error.span or _span_of(self.rule)
+            raise
         # A rule has no result in which to return a failure.
         poison = None if failure is None else jnp.where(failure.code == 0, 1, jnp.nan)
         return arrays if poison is None else [x * poison.astype(x.dtype) for x in arrays]
@@ -164,9 +178,35 @@ def _refusing_closures(name: str) -> Iterator[None]:
         raise EshkolError("not-differentiable", message, hint="make that an argument") from None
 
 
+@dataclass(frozen=True)
+class Use:
+    """A call of a procedure that has a rule. `span` is the rule's, if that is in a source."""
+
+    procedure: Procedure
+    with_rule: Procedure
+    arguments: Any
+    span: Span | None
+
+
+_uses: ContextVar[list[Use] | None] = ContextVar("uses", default=None)
+
+
+@contextmanager
+def noting() -> Iterator[list[Use]]:
+    uses: list[Use] = []
+    token = _uses.set(uses)
+    try:
+        yield uses
+    finally:
+        _uses.reset(token)
+
+
 def _call_with_rule(
     k: Frame, procedure: Procedure, arguments: Sequence[Any], rule: Procedure, pulls: bool
 ) -> Step:
+    if (uses := _uses.get()) is not None:
+        whole = Transformed(_call_with_rule, procedure, rule, pulls)
+        uses.append(Use(procedure, whole, _copied(arguments), _span_of(rule)))
     if current_handler() is not execute and modes.current():
         message = f"a gradient through the custom rule of {procedure.name} cannot be exported"
         raise EshkolError(

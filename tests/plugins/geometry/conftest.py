@@ -9,10 +9,6 @@ def in_64_bits():
 
 
 @pytest.fixture(autouse=True)
-def quickly_compiled(request):
-    """Compiling is most of these tests' time. The `full` ones run optimized code."""
-    flag = "jax_disable_most_optimizations"
-    before = jax.config.read(flag)
-    jax.config.update(flag, not request.node.get_closest_marker("full"))
-    yield
-    jax.config.update(flag, before)
+def optimized_only_if_full(request):
+    if not request.node.get_closest_marker("full"):
+        request.getfixturevalue("quickly_compiled")

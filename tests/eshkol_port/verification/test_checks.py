@@ -7,6 +7,8 @@ import pytest
 from eshkol_port import EshkolError, import_model, load, verify
 from support.models import edit, normal, parse, port
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 
 def statuses(report, kind):
     return {check.name: check.status for check in report.checks if check.kind == kind}
@@ -82,7 +84,7 @@ def test_an_edit_cannot_loosen_its_own_tolerance(tmp_path):
     edit(tmp_path / "port", "(linear x p.w)", "(cast (cast (linear x p.w) bf16) f32)")
     report = verify(load(tmp_path / "port"))
     assert not report
-    assert {check.tolerance for check in report.checks} == {1e-4}
+    assert {check.tolerance for check in report.checks} == {4e-5}
 
 
 def test_each_output_has_the_tolerance_of_the_types_that_it_passes_through(tmp_path):
@@ -90,7 +92,7 @@ def test_each_output_has_the_tolerance_of_the_types_that_it_passes_through(tmp_p
                 gain = Cast<to = 1>(stored)  y = Mul(x, gain)
                 half = Cast<to = 10>(y)  back = Cast<to = 1>(half) }"""
     report = verify(port(parse(text, stored=normal(3, dtype="float16")), tmp_path))
-    assert {c.name: c.tolerance for c in report.checks} == {"y": 1e-4, "half": 1e-2, "back": 1e-2}
+    assert {c.name: c.tolerance for c in report.checks} == {"y": 4e-5, "half": 1e-2, "back": 1e-2}
 
 
 def test_a_generated_image_is_no_smaller_than_a_pooling_window(tmp_path):
@@ -168,3 +170,52 @@ def test_so_must_its_external_data(tmp_path):
     (tmp_path / "w.bin").write_bytes(bytes(24))
     with pytest.raises(EshkolError, match=r"w.bin is not the file that was imported"):
         verify(load(tmp_path / "port"))
+
+
+CANCELLING = """(float[n, 64] x) => (float[n, 4] y) {
+    a = MatMul(x, big)  b = MatMul(x, near)  y = Sub(a, b) }"""
+
+
+def cancelling(tmp_path, gap):
+    big = normal(64, 4)
+    return port(parse(CANCELLING, big=big, near=big + gap * normal(64, 4, seed=1)), tmp_path)
+
+
+def reversed_sums(folder):
+    edit(folder / "port", "(linear x p.big)", "(linear (flip x 1) (flip p.big 0))")
+    return load(folder / "port")
+
+
+def test_the_tolerance_grows_with_the_models_own_rounding_error(tmp_path):
+    cancelling(tmp_path, 1e-3)
+    model = reversed_sums(tmp_path)
+    report = verify(model)
+    assert (report.verdict, report.checks[0].error > 4e-5) == ("pass", True)
+    assert not verify(model, tolerance=4e-5)
+    edit(tmp_path / "port", "(flip x 1)", "(* 1.0001 (flip x 1))")
+    assert verify(load(tmp_path / "port")).verdict == "fail"
+
+
+def test_an_output_that_is_all_rounding_is_not_verified(tmp_path):
+    cancelling(tmp_path, 1e-6)
+    assert verify(reversed_sums(tmp_path), inputs={"x": normal(9, 64)}).verdict == "not verified"
+
+
+def test_an_empty_output_is_no_plain_pass(tmp_path):
+    text = "(float[n, 3] x, float[m] e) => (float[n, 3] y, float[m] z) {y = Tanh(x)  z = Tanh(e)}"
+    model = port(parse(text), tmp_path)
+    assert verify(model, inputs={"x": normal(2, 3), "e": normal(0)}).verdict == "partial"
+    assert verify(model, inputs={"x": normal(0, 3), "e": normal(0)}).verdict == "not verified"
+
+
+def test_a_reference_that_cannot_run_is_refused(tmp_path, cli):
+    layer(tmp_path)
+    onnx.save(parse("(float[n, 3] x) => (float[n, 2] y) {y = Unheard(x)}"), "other.onnx")
+    outcome = cli("verify port --against other.onnx --gradients")
+    assert (outcome.status, outcome.out, "cannot load" in outcome.err) == (2, "", True)
+
+
+def test_a_size_that_an_edit_fixed_is_reported(tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "[n 3]", "[2 3]")
+    assert "fixes axis 0 of x at 2" in verify(load(tmp_path / "port")).notes[0]

@@ -1,0 +1,60 @@
+"""Checking an exported file against the model that it was written from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from eshkol_lang.errors import EshkolError
+from eshkol_port.files import output
+from eshkol_port.model.export import Export
+from eshkol_port.model.model import Model, import_model
+from eshkol_port.verification import references
+from eshkol_port.verification.report import Check, Report
+from eshkol_port.verification.run import Options, compare
+
+
+def export_verified(
+    model: Model, path: Path, opset: int | None, force: bool, inputs: Mapping[str, Any] | None
+) -> Report:
+    """Write `path` only if what was written passes."""
+    try:
+        with output.new_file(path, force=force) as draft:
+            model.export(draft, opset=opset)
+            if not (report := _check(model, draft, inputs)).passed:
+                raise _Failed
+    except _Failed:
+        pass
+    return report
+
+
+class _Failed(Exception):
+    pass
+
+
+def _check(model: Model, path: Path, inputs: Mapping[str, Any] | None) -> Report:
+    try:
+        with jax.enable_x64(True):
+            reference = references.of_file(model, path)
+    except EshkolError as error:
+        if error.code != "no-reference":
+            raise
+        return Report(f"{path.name}, read back", tuple(_weights(model, import_model(path))))
+    return compare(model, reference, Options(inputs))
+
+
+def _weights(model: Model, back: Model) -> Iterator[Check]:
+    """A format may lose the names or the order, but not both."""
+    ours, theirs = (Export(m._weights, m._provenance, m._record).in_order() for m in (model, back))
+    by_name = dict(theirs)
+    is_named = len(by_name) == len(theirs) and by_name.keys() == dict(ours).keys()
+    for position, (name, array) in enumerate(ours):
+        found = by_name[name] if is_named else theirs[position][1] if theirs[position:] else None
+        is_same = found is not None and np.array_equal(
+            array.astype(found.dtype), found, equal_nan=True
+        )
+        yield Check("value", name, "", "pass" if is_same else "fail", 0.0 if is_same else None, 0.0)

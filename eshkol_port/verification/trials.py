@@ -1,0 +1,119 @@
+"""Running a model and its reference on the same inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import type_of
+from eshkol_port.model.model import Model
+from eshkol_port.verification import cases, values
+from eshkol_port.verification.cases import Case
+from eshkol_port.verification.references import Counterpart
+from eshkol_port.verification.report import Check
+from eshkol_port.verification.rounding import Rounding, coarsest, float_types_of
+from eshkol_port.verification.runs import Runs
+
+Arrays = Mapping[str, np.ndarray]
+
+_CASES = 3
+
+
+@dataclass
+class Trial:
+    """What the model and its reference made of one case. `ours` is empty if there is an `error`."""
+
+    model: Model
+    reference: Counterpart
+    case: Case
+    theirs: Arrays
+    ours: Arrays
+    error: EshkolError | None
+
+    @cached_property
+    def precision(self) -> dtypes.DType:
+        """The coarsest float type that the comparison allows for."""
+        used = [dtype for name in self.theirs for dtype in self._float_types(name)]
+        stored = [x.dtype for x in self.case.inputs.values()] + [*float_types_of(self.model)]
+        return coarsest(used if any(map(dtypes.is_float, used)) else stored)
+
+    def _float_types(self, name: str) -> list[dtypes.DType]:
+        """The port has no say in these, lest an edit loosen them, but for its output's own type."""
+        own = [self.ours[name].dtype] if self.reference.is_informal and name in self.ours else []
+        return [*self.reference.float_types(name, self.theirs[name]), *own]
+
+    def checks(self, tolerance: float | None) -> Iterator[Check]:
+        rounding = Rounding(Runs(self.model, self.case.inputs), self.precision)
+        for name in {**self.theirs, **self.ours}:
+            check = partial(Check, "value", name, self.case.title)
+            ours, theirs = self.ours.get(name), self.theirs.get(name)
+            if self.error:
+                place = f" at {self.error.span}" if self.error.span else ""
+                yield check("fail", note=f"the model fails{place}: {self.error.message}")
+            elif ours is None:
+                yield check("fail", note=f"the model's outputs are {listing(self.ours)}")
+            elif theirs is None:
+                yield check("not checked", note="the reference has no such output")
+            elif not self._are_alike(ours, theirs):
+                yield check(
+                    "fail", note=f"it is {type_of(ours)}, and the reference's {type_of(theirs)}"
+                )
+            elif tolerance is not None:
+                yield values.compare(check, ours, theirs, (tolerance, tolerance), list)
+            else:
+                limits = values.LIMITS[dtypes.name_of(coarsest(self._float_types(name)))]
+                yield values.compare(
+                    check, ours, theirs, limits, partial(rounding.variants, name, ours)
+                )
+
+    def _are_alike(self, ours: np.ndarray, theirs: np.ndarray) -> bool:
+        kinds = (dtypes.is_float, dtypes.is_integer) if self.reference.is_informal else ()
+        of_a_kind = any(kind(ours.dtype) and kind(theirs.dtype) for kind in kinds)
+        return ours.shape == theirs.shape and (ours.dtype == theirs.dtype or of_a_kind)
+
+
+def attempt(model: Model, reference: Counterpart, case: Case, theirs: Arrays) -> Trial:
+    try:
+        ours, error = model(case.inputs), None
+    except EshkolError as fault:
+        ours, error = {}, fault
+    return Trial(model, reference, case, reference.as_outputs(theirs, ours), ours, error)
+
+
+def sample(model: Model, reference: Counterpart, seed: int) -> Iterator[Trial]:
+    """Yield the first few generated cases that are fair ones."""
+    count, refusals = 0, []
+    for case in cases.generate(model, seed):
+        try:
+            trial = _attempt_if_fair(model, reference, case)
+        except EshkolError as refusal:
+            refusals.append(f"with {case.title}, {refusal.message}")
+            continue
+        if refusals and not count:
+            reference.notes.append(f"some inputs were passed over: {refusals[0]}")
+        yield trial
+        if (count := count + 1) == _CASES:
+            return
+    if not count:
+        reason = refusals[0] if refusals else "they would be too large"
+        message = f"no generated inputs suit this model: {reason}"
+        raise EshkolError("reference", message, hint="pass real ones with --inputs IN.npz")
+
+
+def _attempt_if_fair(model: Model, reference: Counterpart, case: Case) -> Trial:
+    theirs = reference(case.inputs)
+    if not all(np.isfinite(array).all() for array in theirs.values()):
+        case = case.with_positive_floats()
+        theirs = reference(case.inputs)
+    if not any(array.size for array in theirs.values()):
+        raise EshkolError("reference", "every output is empty")
+    trial = attempt(model, reference, case, theirs)
+    # An image smaller than a window has no result, though a reference may make one up.
+    if trial.error and "has a window of" in trial.error.message:
+        raise trial.error
+    return trial

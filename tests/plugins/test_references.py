@@ -1,0 +1,149 @@
+"""One two-layer network, ported from ONNX, against itself in other forms."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen, nnx
+
+from eshkol_port import EshkolError, load, verify
+from eshkol_port.testing import assert_gradients, assert_matches
+from support.models import edit, normal, parse, port
+
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
+W1, W2, ZEROS, X = normal(4, 4), normal(4, 4, seed=1), np.zeros(4, "f"), normal(5, 4)
+NETWORK = """(float[n, 4] x) => (float[n, 4] y) {
+    h = Gemm<transB = 1>(x, w1, b1)  t = Tanh(h)  y = Gemm(t, w2, b2) }"""
+
+
+@pytest.fixture
+def model(tmp_path):
+    return port(parse(NETWORK, w1=W1, b1=ZEROS, w2=W2, b2=ZEROS), tmp_path)
+
+
+def network(p, x):
+    return jnp.tanh(x @ p["w1"].T + p["b1"]) @ p["w2"] + p["b2"]
+
+
+PARAMS = {"w1": W1, "b1": ZEROS, "w2": W2, "b2": ZEROS}
+
+
+class InNnx(nnx.Module):
+    def __init__(self):
+        self.first, self.second, self.spare = (nnx.Linear(4, 4, rngs=nnx.Rngs(n)) for n in range(3))
+        self.first.kernel[...], self.second.kernel[...] = jnp.asarray(W1.T), jnp.asarray(W2)
+        self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+        del self.spare.bias
+
+    def __call__(self, features):
+        return self.second(self.dropout(jnp.tanh(self.first(features))))
+
+
+def in_linen():
+    layers = {
+        "layers_0": {"kernel": W1.T, "bias": ZEROS},
+        "layers_2": {"kernel": W2, "bias": ZEROS},
+    }
+    return linen.Sequential([linen.Dense(4), jnp.tanh, linen.Dense(4)]), {"params": layers}
+
+
+def methods(report):
+    return {check.name: check.method for check in report.checks if check.kind == "gradient"}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: (network, PARAMS), InNnx, in_linen, lambda: in_linen()[0].bind(in_linen()[1])],
+    ids=["function", "nnx", "linen", "bound"],
+)
+def test_a_jax_model_gives_values_gradients_and_the_line(make, model, tmp_path):
+    report = assert_gradients(model, make(), inputs={"x": X})
+    assert (report.verdict, set(methods(report).values())) == ("pass", {"reference"})
+    assert any("spare.kernel" in note for note in report.notes) == (make is InNnx)
+    edit(tmp_path / "port", "tanh", "sigmoid")
+    (fault,) = verify(load(tmp_path / "port"), make(), inputs={"x": X}).faults
+    assert ("has tanh" in fault.cause, fault.node.startswith("tanh")) == (True, True)
+
+
+def test_a_numpy_function_in_a_file_gives_only_values(model, cli):
+    np.savez("w.npz", **PARAMS)
+    Path("mine.py").write_text(
+        "import numpy as np\np = np.load('w.npz')\n"
+        "def net(x): return np.tanh(np.asarray(x, float) @ p['w1'].T) @ p['w2']\n"
+        "def broken(x): return 1 / 0\n"
+    )
+    outcome = cli("verify port --gradients --against mine.py:net")
+    assert (outcome.status, "consistency only" in outcome.out, "own" in outcome.out) == (
+        0,
+        True,
+        False,
+    )
+    for target, message in [
+        ("mine.py:broken", "ZeroDivisionError"),
+        ("mine.py", "defines no model"),
+    ]:
+        outcome = cli(f"verify port --against {target}")
+        assert (outcome.status, message in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize("factors", [None, normal(5, 4, seed=2)], ids=["sum", "given"])
+def test_recorded_arrays_bring_their_inputs_and_gradients(factors, model, tmp_path):
+    y, pull = jax.vjp(network, PARAMS, X)
+    slopes, of_x = pull(np.ones((5, 4), "f") if factors is None else factors)
+    arrays = {"x": X, "y": y, "grad/x": of_x, "grad/w1": slopes["w1"]}
+    arrays |= {} if factors is None else {"grad/y": factors}
+    np.savez(file := tmp_path / "r.npz", **arrays)
+    found = methods(assert_gradients(model, file))
+    assert {name for name in found if found[name] == "reference"} == {"x", "w1"}
+    np.savez(file, **arrays | {"grad/w1": slopes["w1"].T})
+    assert [c.name for c in verify(model, file, gradients=True).checks if c.status == "fail"] == [
+        "w1"
+    ]
+    with pytest.raises(EshkolError, match="recorded for another x"):
+        verify(model, file, inputs={"x": X + 1})
+
+
+def test_a_recorded_intermediate_narrows_down_the_line(model, tmp_path):
+    hidden = np.tanh(X @ W1.T)
+    np.savez(file := tmp_path / "r.npz", x=X, hidden=hidden, y=hidden @ W2)
+    edit(tmp_path / "port", "tanh", "sin")
+    (fault,) = verify(load(tmp_path / "port"), file).faults
+    assert (fault.node, fault.summary.endswith("sin")) == ("hidden", True)
+
+
+def test_another_folder_and_the_onnx_library_are_references(model, cli, tmp_path):
+    model.save("before")
+    assert "against the reference's own" in cli("verify port --against before --gradients").out
+    assert cli("verify port --reference onnx-reference").status == 0
+    edit(tmp_path / "port", "tanh", "relu")
+    assert "tanh at before/model.esk" in cli("verify port --against before").out
+    with pytest.raises(AssertionError, match="the reference has tanh"):
+        assert_matches("port")
+    assert "the Tanh node t" in cli("verify port --reference onnx-reference").out
+
+
+@pytest.mark.full
+def test_a_pytorch_module_or_program_is_a_reference_and_is_left_as_it_was(model, tmp_path, cli):
+    import torch
+
+    layers = torch.nn.Linear(4, 4), torch.nn.Tanh(), torch.nn.Dropout(), torch.nn.Linear(4, 4)
+    module = torch.nn.Sequential(*layers)
+    named = {"0.weight": W1, "0.bias": ZEROS, "3.weight": W2.T, "3.bias": ZEROS}
+    module.load_state_dict({name: torch.tensor(x) for name, x in named.items()})
+    module[0].requires_grad_(False)
+    assert set(methods(assert_gradients(model, module)).values()) == {"reference"}
+    assert (module.training, module[0].weight.requires_grad, module[3].weight.grad) == (
+        True,
+        False,
+        None,
+    )
+    torch.export.save(torch.export.export(module.eval(), (torch.tensor(X),)), "m.pt2")
+    np.savez("in.npz", x=X)
+    outcome = cli("verify port --against m.pt2 --inputs in.npz --gradients")
+    assert (outcome.status, "consistency" in outcome.out) == (0, False)
+    edit(tmp_path / "port", "tanh", "relu")
+    assert "aten.tanh.default in 1" in verify(load("port"), module).faults[0].node
+    assert "aten.tanh" in cli("verify port --against m.pt2 --inputs in.npz").out
