@@ -25,7 +25,7 @@ _MOST_ELEMENTS = 2**24
 _SMALL_INTEGERS = 8
 _KEEP_ELEMENTS = {
     *(ops.cast, ops.reshape, ops.squeeze, ops.unsqueeze, ops.expand, ops.permute, ops.transpose),
-    *(ops.slice_, ops.tile, ops.concat, ops.where),
+    *(ops.slice_, ops.tile, ops.concat, ops.where, ops.ensure),
 }
 
 

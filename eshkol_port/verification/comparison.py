@@ -32,13 +32,12 @@ class Comparison:
         gaps = self._gaps(self.trace)
         self.is_cured_by_float64 = max(self._gaps(wide), default=1) < max(gaps, default=0) / 4
         self._least = max(gaps, default=0) / _GREATEST_GROWTH
-        named = trial.reference.intermediates(trial.case.inputs)
-        self.pool, self.nearest, self.agreeing = self._match(Pool(named))
-        if 2 * len(self.agreeing) < len(self.steps):
-            # A reference that keeps its channels last has nearly every value in another order.
-            in_any_order = self._match(Pool(named, ignores_order=True))
-            if len(in_any_order[2]) > 2 * len(self.agreeing) + 2:
-                self.pool, self.nearest, self.agreeing = in_any_order
+        self._named = trial.reference.intermediates(trial.case.inputs)
+        self.pool, self.nearest, self.agreeing = self._match(Pool(self._named))
+        # A reference that keeps its channels last has nearly every value in another order.
+        count = len(self.agreeing)
+        if 2 * count < len(self.steps) and len(self._in_any_order[2]) > 2 * count + 2:
+            self.pool, self.nearest, self.agreeing = self._in_any_order
         self.taken = {match.position for match in self.agreeing.values()}
 
     def _gaps(self, trace: Trace) -> list[float]:
@@ -71,9 +70,23 @@ class Comparison:
         return pool, nearest, agreeing
 
     @cached_property
+    def _in_any_order(self) -> tuple[Pool, dict[Step, Match], dict[Step, Match]]:
+        return self._match(Pool(self._named, ignores_order=True))
+
+    def _is_rearranged(self, step: Step) -> bool:
+        """Whether the reference has these elements, but only under other axes."""
+        pool, _, agreeing = self._in_any_order
+        if step not in agreeing:
+            return False
+        alike = [n for n, array in enumerate(pool.arrays) if array.shape == step.value.shape]
+        match = pool.nearest(step.value, alike)
+        return not (match and match.error <= self.limit(step))
+
+    @cached_property
     def excused(self) -> set[Step]:
-        """What leads to a value that agrees. One with few distinct elements proves little."""
-        return ancestors(s for s in self.agreeing if len(np.unique(s.value.ravel()[:999])) > 2)
+        """What leads to a value that agrees, or that the reference lays out in its own way."""
+        right = (s for s in self.steps if s in self.agreeing or self._is_rearranged(s))
+        return ancestors(filter(_is_telling, right))
 
     def depths(self) -> Iterator[Depth]:
         for step, match in self.nearest.items():
@@ -82,3 +95,8 @@ class Comparison:
             if is_shown and step.span and dtypes.is_float(step.value.dtype):
                 node, rounding = self.pool.labels[match.position], self.rounding[step]
                 yield Depth(step.span.line, step.name, node, match.error, rounding, agrees)
+
+
+def _is_telling(step: Step) -> bool:
+    """A value with few distinct elements may agree by chance."""
+    return len(np.unique(step.value.ravel()[:999])) > 2

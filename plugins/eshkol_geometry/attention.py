@@ -62,14 +62,18 @@ def geodesic_attention(
         projected = (in_c.project(x, curvature) for x in (queries, keys))
         distances = in_c.pairwise_distance(*projected, curvature)  # type: ignore[call-arg]
     else:
-        distances = _projected_distances(Ball(curvature), queries, keys)
+        distances = projected_distance(queries, keys, curvature)
     attended = _shares(-scale * distances, kept) @ values
     return (attended if heads is None else _together(attended)).astype(dtype)
 
 
-@on_pairs
-def _projected_distances(ball: Ball, x: Array, y: Array) -> Array:
+def projected_distance(x: Array, y: Array, curvature: Any) -> Array:
     """Projecting and measuring at once, a point that is moved has exactly the margin's room."""
+    return _projected_distance(Ball(curvature), x, y)
+
+
+@on_pairs
+def _projected_distance(ball: Ball, x: Array, y: Array) -> Array:
     margin = MARGIN[x.dtype.name]
     ratios = pairwise_ratios(ball.within(x, margin), ball.within(y, margin))
     return hyperbolic_length(ratios, -jnp.asarray(ball.curvature, x.dtype))

@@ -75,7 +75,7 @@ def method(name: str, result: Result | None, attribute: str | None = None) -> Op
     return op(name, rule=rule)(function)
 
 
-def _in_c(name: str, compute: Callable[..., Array], result: Result | None) -> Op:
+def _at_curvature(name: str, compute: Callable[..., Array], result: Result | None) -> Op:
     def rule(tensors: Sequence[Abstract], curvature: Abstract) -> TensorType:
         return _pairs(tensors) if result is None else result(tensors[0].dtype, *_split(tensors, 1))
 
@@ -85,9 +85,10 @@ def _in_c(name: str, compute: Callable[..., Array], result: Result | None) -> Op
     return op(name, rule=rule)(function)
 
 
-faithful_project = _in_c("project-to-ball", faithful.project, point)
-faithful_distance = _in_c("poincare-distance", faithful.distance, number)
-faithful_pairwise_distance = _in_c("hyperbolic-distance", faithful.pairwise_distance, None)
+faithful_project = _at_curvature("project-to-ball", faithful.project, point)
+faithful_distance = _at_curvature("poincare-distance", faithful.distance, number)
+faithful_pairwise_distance = _at_curvature("hyperbolic-distance", faithful.pairwise_distance, None)
+projected_distance = _at_curvature("projected-distance", attention.projected_distance, None)
 
 
 def _averaged(points: Abstract, weights: Abstract | None, **_: Any) -> TensorType:

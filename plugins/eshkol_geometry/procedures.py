@@ -80,6 +80,7 @@ _define(ops.method("to-ball", ops.resized(-1)), "x")
 _define(ops.method("from-ball", ops.resized(1)), "x")
 
 library |= {
+    "%projected-distance": OpProcedure(ops.projected_distance),
     "%faithful-project": OpProcedure(ops.faithful_project),
     "%faithful-distance": OpProcedure(ops.faithful_distance),
     "%faithful-pairwise-distance": OpProcedure(ops.faithful_pairwise_distance),

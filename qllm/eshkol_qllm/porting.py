@@ -26,7 +26,7 @@ GENERIC = resources.files("eshkol_qllm") / "qllm.esk"
 
 _OPTIONAL_TENSOR = re.compile(r"(position|output)_weights|final_norm_(gamma|beta)|blocks\.\d+\..*")
 _MODULES = {
-    "eshkol/geometry": ("project-to-ball", "hyperbolic-distance"),
+    "eshkol/geometry": ("project-to-ball", "hyperbolic-distance", "projected-distance"),
     "eshkol/nn": ("dropout",),
 }
 

@@ -66,7 +66,7 @@ def test_with_params_does_not_share_the_callers_memory(linear):
         (lambda m, d: train(m, "target.npz", loss="mse"), "must be a dict of arrays"),
         (lambda m, d: train("folder", d, loss="mse"), "must be a Model"),
         (lambda m, d: verify("folder"), "must be a Model"),
-        (lambda m, d: verify(m, m), "must be a path"),
+        (lambda m, d: verify(m, 3), "no reference takes"),
         (lambda m, d: verify(m, seed=-1), "seed must be 0 or more"),
         (lambda m, d: m.export("m.onnx", opset=18.5), "opset must be an integer"),
         (lambda m, d: import_model(b"bytes"), "must be a path"),

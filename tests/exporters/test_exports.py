@@ -77,7 +77,7 @@ def test_a_source_that_computes_with_sizes_exports(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
-    [("m.onnx", {"opset": 11}, "from 17 to"), ("m.pt", {}, ".onnx, .safetensors")],
+    [("m.onnx", {"opset": 11}, "from 17 to"), ("m.pt", {}, "one of .*onnx.*safetensors")],
 )
 def test_what_cannot_be_written_is_refused(name, options, expected, gemm, tmp_path):
     with pytest.raises(EshkolError, match=expected):

@@ -113,6 +113,15 @@ def test_a_curvature_is_differentiated_as_any_tensor_is(geometry):
     assert error < 1e-7
 
 
+def test_projected_distances_keep_their_digits_at_the_margin(geometry, rng):
+    x, y = np.float32(5 * rng.normal(size=(2, 20, 12)))
+    radius = 1 - 2.0**-12
+    a, b = (radius * p / np.linalg.norm(p, axis=1, keepdims=True) for p in np.float64([x, y]))
+    ratios = np.square(a[:, None] - b).sum(-1) / (1 - radius**2) ** 2
+    f = geometry("(lambda (x y) (projected-distance x y -1))")
+    assert_allclose(machine.call(f, Tensor(x), Tensor(y)).array, np.arccosh(1 + 2 * ratios), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
