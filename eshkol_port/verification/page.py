@@ -39,8 +39,7 @@ def as_page(report: Report) -> str:
         _plot(report.depths) if report.depths else "<p>No intermediate value was compared.</p>",
     ]
     for title, checks in sections(report):
-        worst_first = sorted(checks, key=lambda check: check.status)
-        parts += [f"<h2>{escape(title)}</h2><table>", *map(_row, worst_first), "</table>"]
+        parts += [f"<h2>{escape(title)}</h2>", *_table(checks)]
     return "\n".join([*parts, "</html>\n"])
 
 
@@ -54,27 +53,31 @@ def _fault(fault: Fault) -> str:
     return f"<h2>{escape(fault.summary)}</h2><pre>{escape(fault.excerpt)}</pre><dl>{listed}</dl>"
 
 
-def _row(check: Check) -> str:
-    status, *rest = map(escape, [*cells(check), check.case, check.note])
-    others = "".join(f"<td>{cell}</td>" for cell in rest)
-    return f'<tr><td class="{_colour(check.status)}">{status}</td>{others}</tr>'
+def _table(checks: Sequence[Check]) -> Iterator[str]:
+    """Failures come first, and inputs that all rows share are named once."""
+    shared = checks[0].case if len({check.case for check in checks}) == 1 else ""
+    yield f"<p>With {escape(shared)}.</p><table>" if shared else "<table>"
+    for check in sorted(checks, key=lambda check: check.status):
+        status, *rest = map(escape, [*cells(check), "" if shared else check.case, check.note])
+        others = "".join(f"<td>{cell}</td>" for cell in rest)
+        yield f'<tr><td class="{_colour(check.status)}">{status}</td>{others}</tr>'
+    yield "</table>"
 
 
 def _plot(depths: Sequence[Depth]) -> str:
     legend = (
         '<p>Each dot is a value, in the order of computation: <span class="pass">● agrees</span>'
         ' with one of the reference, or <span class="fail">◆ has none</span> that is within'
-        " rounding. The line is the port's own rounding error. Point at a dot for its source.</p>"
+        " rounding. The line is the port's own rounding error, and an error of 0 lies on the floor."
+        " Point at a dot for its source.</p>"
     )
     opening = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Error by depth">'
     return "\n".join([legend, opening, *_marks(depths), "</svg>"])
 
 
 def _marks(depths: Sequence[Depth]) -> Iterator[str]:
-    """The scale is logarithmic, and an error of 0 lies on its floor."""
-    sizes = [x for each in depths for x in (each.error, each.rounding) if 0 < x < math.inf] or [
-        1e-7
-    ]
+    errors = (error for each in depths for error in (each.error, each.rounding))
+    sizes = [error for error in errors if 0 < error < math.inf] or [1e-7]
     low = max(-17, math.floor(math.log10(min(sizes))))
     high = max(low + 2, min(1, math.ceil(math.log10(max(sizes)))))
 

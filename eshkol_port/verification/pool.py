@@ -66,7 +66,6 @@ class Pool:
 
 
 def _probe(flat: np.ndarray) -> np.ndarray:
-    golden = (
-        np.arange(_PROBES) * (np.sqrt(5) - 1) / 2 % 1
-    )  # No stride of a tensor lines up with it.
+    """No stride of a tensor lines up with the golden ratio."""
+    golden = np.arange(_PROBES) * (np.sqrt(5) - 1) / 2 % 1
     return flat[(golden * flat.size).astype(int)].astype(float)
