@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/eshkol-port demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/tools-installed
 	$(BIN)/ruff check

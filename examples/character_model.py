@@ -20,7 +20,7 @@ from optax import softmax_cross_entropy_with_integer_labels
 import eshkol_port
 import eshkol_qllm
 
-CONTEXT, STEPS = 64, 1200
+CONTEXT = 64
 
 
 def examples(ids: np.ndarray, stride: int) -> dict[str, np.ndarray]:
@@ -44,7 +44,7 @@ def read_text() -> str:
     return "\n".join(dict.fromkeys(paragraphs))
 
 
-def main() -> tuple[float, float, float]:
+def main(steps: int = 1200) -> tuple[float, float, float]:
     text = read_text()
     alphabet, ids = np.unique(list(text), return_inverse=True)
     seen, unseen = np.split(ids, [len(ids) * 9 // 10])
@@ -64,9 +64,9 @@ def main() -> tuple[float, float, float]:
         examples(seen, stride=8),
         loss="cross-entropy",
         learning_rate=0.006,
-        steps=STEPS,
+        steps=steps,
         schedule="cosine",
-        warmup=100,
+        warmup=steps // 12,
         clip_norm=1,
         progress=lambda step, loss: None if step % 200 else print(f"step {step}: loss {loss:.3f}"),
     ).model

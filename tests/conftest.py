@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import dataclass
 
@@ -12,6 +13,10 @@ from eshkol_lang.interpreter import Interpreter
 from eshkol_port import import_model
 from eshkol_port.cli import main
 
+# Most of these tests' time is compiling, and XLA's older code generator takes a third less.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

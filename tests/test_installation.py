@@ -30,7 +30,7 @@ def git_url(folder):
     return f"git+{copy.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.exhaustive)])
 def test_the_demo_runs_once_installed(package, tmp_path):
     uv = sys.executable, "-m", "uv"
     run(*uv, "venv", "--python", sys.executable, cwd=tmp_path)

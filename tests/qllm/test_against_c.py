@@ -87,7 +87,9 @@ def test_the_general_model_gives_the_logits_of_the_c(c_program, evaluate):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("options", [*COVER, MIXED])
+@pytest.mark.parametrize(
+    "options", [MIXED, *(pytest.param(each, marks=pytest.mark.exhaustive) for each in COVER)]
+)
 def test_each_set_of_options_trains_goes_back_to_c_and_exports(options, c_program, tmp_path):
     c_program(options, "write=m.safetensors")
     model = eshkol_port.import_model("m.safetensors")

@@ -111,6 +111,7 @@ def test_a_model_calls_c_only_if_allowed_and_then_trains(with_c, tmp_path):
 
 
 @needs_shared
+@pytest.mark.full
 def test_the_listed_qllm_trains_through_c(with_c, cli):
     source = listing("000", "4.2 What qLLM")
     rule = source[source.index("(let* ([d (hyperbolic") : source.index("  ; No gradient for")]

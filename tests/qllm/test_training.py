@@ -107,10 +107,21 @@ def test_only_a_qllm_is_sampled(tiny):
         sample(eshkol_port.load(tiny), [1])
 
 
-@pytest.mark.full
-def test_the_character_example_beats_a_bigram_model(cli, monkeypatch):
+@pytest.fixture
+def character_example(cli, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["example"])
-    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "character_model.py")
-    loss, bigram, mismatch = example["main"]()
+    return runpy.run_path(Path(__file__).parents[2] / "examples" / "character_model.py")["main"]
+
+
+@pytest.mark.full
+def test_the_character_example_learns_and_exports(character_example):
+    loss, bigram, mismatch = character_example(steps=120)
+    assert loss < bigram + 0.3
+    assert mismatch < 1e-5
+
+
+@pytest.mark.exhaustive
+def test_the_character_example_beats_a_bigram_model(character_example):
+    loss, bigram, mismatch = character_example()
     assert loss < bigram - 0.3
     assert mismatch < 1e-5

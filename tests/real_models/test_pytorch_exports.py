@@ -43,7 +43,7 @@ def to_onnx(module, feed, path, dynamo):
     return path
 
 
-@exporters
+@pytest.mark.parametrize("dynamo", [pytest.param(False, marks=pytest.mark.exhaustive), True])
 def test_resnet_50_matches_onnxruntime_and_trains(dynamo, tmp_path):
     from transformers import AutoModelForImageClassification
 

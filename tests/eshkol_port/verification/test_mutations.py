@@ -22,7 +22,6 @@ from support.originals import ORIGINALS
 
 pytestmark = pytest.mark.full
 
-EACH_KIND = 5
 ACTIVATIONS = "gelu", "relu", "silu", "tanh", "sigmoid"
 LAYERS = *ACTIVATIONS, "linear", "conv", "layer-norm", "softmax", "+"
 
@@ -129,7 +128,7 @@ def is_real_fault(changed, inputs, original):
     return False
 
 
-def real_faults(model):
+def real_faults(model, each_kind):
     inputs, by_kind = next(cases.generate(model, seed=99)).inputs, defaultdict(list)
     original = list(behaviour(model, inputs))
     for mutant in mutants(model):
@@ -140,16 +139,19 @@ def real_faults(model):
             (m, Model(Port({"model.esk": m.source}, m.weights, model._provenance))) for m in alike
         )
         yield from islice(
-            (each for each in ports if is_real_fault(each[1], inputs, original)), EACH_KIND
+            (each for each in ports if is_real_fault(each[1], inputs, original)), each_kind
         )
 
 
-def test_faults_are_caught_and_placed(tmp_path, quickly_compiled):
+@pytest.mark.parametrize(
+    ("each_kind", "least"), [(1, 25), pytest.param(5, 100, marks=pytest.mark.exhaustive)]
+)
+def test_faults_are_caught_and_placed(each_kind, least, tmp_path, quickly_compiled):
     made, caught, placed, exact = Counter(), Counter(), Counter(), Counter()
     for name, build in ORIGINALS.items():
         onnx.save(build(np.random.default_rng(0)), tmp_path / f"{name}.onnx")
         with jax.enable_x64(True):
-            for mutant, model in real_faults(import_model(tmp_path / f"{name}.onnx")):
+            for mutant, model in real_faults(import_model(tmp_path / f"{name}.onnx"), each_kind):
                 report = verify(model)
                 report = verify(model, gradients=True) if report.passed else report
                 lines = [fault.line for fault in report.faults[:1]]
@@ -160,6 +162,6 @@ def test_faults_are_caught_and_placed(tmp_path, quickly_compiled):
                 exact[mutant.kind] += bool(set(lines) & set(mutant.lines))
     for kind in sorted(made):
         print(f"| {kind} | {made[kind]} | {caught[kind]} | {placed[kind]} | {exact[kind]} |")
-    assert made.total() >= 100
+    assert made.total() >= least
     assert caught.total() >= 0.99 * made.total()
     assert placed.total() >= 0.9 * made.total()
