@@ -34,6 +34,10 @@ class Case:
     title: str
     inputs: Mapping[str, np.ndarray]
 
+    @property
+    def size(self) -> int:
+        return sum(array.size for array in self.inputs.values())
+
     def with_positive_floats(self) -> Case:
         """Return the case moved into (0, 1), where logarithms and roots are defined."""
         moved = {

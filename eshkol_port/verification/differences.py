@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class Differences:
         self._function, self._point, self._factors = function, point, factors
         self._scheme, self._random = scheme, random
         self._outputs = function(point)
+        self._suited = scheme.steps[0]  # A step that suited one tensor likely suits the next.
 
     def judge(self, check: partial[Check], key: Any, gradient: Any) -> Check:
         check = partial(check, method="differences")
@@ -56,8 +57,9 @@ class Differences:
         direction = self._random.standard_normal(start.shape) * (scale := size_of(start))
         claimed, size = np.vdot(gradient, direction), np.linalg.norm(gradient) * scale
         errors = []
-        for step in steps:
-            ahead, behind, noise = self._slopes(key, start, direction, step)
+        slopes = cache(partial(self._slopes, key, start, direction))
+        for step in (self._suited, *steps):
+            ahead, behind, noise = slopes(step)
             measured = (ahead + behind) / 2
             # Only the longest step may plead rounding, which the others could plead for anything.
             floor = noise if step == steps[0] else 0
@@ -66,6 +68,7 @@ class Differences:
             span = max(size, abs(measured), np.finfo(float).tiny)
             errors.append(float(abs(measured - claimed) / span))
             if errors[-1] <= limit:
+                self._suited = step
                 return check("pass", errors[-1], limit)
             if errors[-1] * span <= floor:
                 if floor > _MEASURABLE * span:

@@ -25,6 +25,9 @@ from eshkol_port.verification.runs import Runs
 from eshkol_port.verification.trials import Trial
 from eshkol_port.verification.weights import Pairing
 
+# Gradients take the first case of no more elements than this, and else the smallest.
+_CHEAP_INPUTS = 50_000
+
 
 def verify(
     model: Model,
@@ -126,7 +129,8 @@ class _Run:
             if usable and (self.options.depths or self.options.gradients):
                 self._look_inside(usable[0], pairing, [])
         if self.options.gradients and usable:
-            self._gradients(usable[0].case, (usable[0], pairing))
+            trial = min(usable, key=lambda trial: max(trial.case.size, _CHEAP_INPUTS))
+            self._gradients(trial.case, (trial, pairing))
         elif self.options.gradients:
             note = "no output could be compared"
             self.checks.append(Check("gradient", "all", "", "not checked", note=note))
