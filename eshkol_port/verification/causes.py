@@ -27,6 +27,13 @@ _ACTIVATIONS = {
     "the exact gelu": (ops.gelu, {}),
     "gelu :approximate #t": (ops.gelu, {"approximate": True}),
 }
+_KINDRED = (
+    (ops.max_pool, ops.avg_pool),
+    (ops.argmax, ops.argmin),
+    (ops.sum_, ops.mean, ops.reduce_max, ops.reduce_min),
+    (ops.softmax, ops.log_softmax),
+    (ops.add, ops.subtract, ops.multiply, ops.divide),
+)
 _SAME = 1e-3
 
 
@@ -37,6 +44,13 @@ def wrong_weight(step: Step, pairing: Pairing) -> str | None:
         if each.key and not each.key.is_input and (pair := pairing.differing().get(each.name)):
             return f"the weight {each.name} is {pair.error:.2%} off the reference's {pair.name}"
     return None
+
+
+def with_their_weights(step: Step, pairing: Pairing) -> list[np.ndarray]:
+    assert step.call
+    weights = (x for x in step.operands if x.key and not x.key.is_input)
+    theirs = {id(x.array): y for x in weights if (y := pairing.fitted(x.name)) is not None}
+    return _computed(step.call.map_tensors(lambda _, x: theirs.get(id(x), x))) if theirs else []
 
 
 def scales(step: Step) -> bool:
@@ -52,7 +66,7 @@ def can_be_faint(step: Step) -> bool:
 def repairs(step: Step, theirs: np.ndarray | None) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each cause, with the value that `step` would have without it."""
     assert step.call
-    for make in (_transposed, _swapped, _epsilon, _activation, _axis):
+    for make in (_transposed, _swapped, _epsilon, _activation, _axis, _other_op):
         for cause, call in make(step.call):
             yield from ((cause, value) for value in _computed(call))
     if theirs is not None and (factor := _factor(step.value, theirs)):
@@ -62,7 +76,7 @@ def repairs(step: Step, theirs: np.ndarray | None) -> Iterator[tuple[str, np.nda
 def with_operand(step: Step, operand: Step, other: np.ndarray) -> list[np.ndarray]:
     """Return the value, if any, that `step` would have with `other` in place of an operand."""
     assert step.call
-    given = other.reshape(operand.array.shape).astype(operand.array.dtype)
+    given = other.astype(operand.array.dtype)
     return _computed(step.call.map_tensors(lambda _, x: given if x is operand.array else x))
 
 
@@ -131,6 +145,13 @@ def _axis(call: Call) -> Changes:
         for axis in range(rank):
             given = (axis,) if isinstance(call["axis"], tuple) else axis
             yield f"the axis: the reference takes {axis} ({axis - rank})", _with(call, axis=given)
+
+
+def _other_op(call: Call) -> Changes:
+    for op in next((kind for kind in _KINDRED if call.op in kind), ()):
+        shared = {name: x for name, x in call.arguments.items() if name in op.parameters}
+        with suppress(EshkolError):
+            yield f"the op: the reference has {op.name}", op.bind(**shared)
 
 
 def _factor(ours: np.ndarray, theirs: np.ndarray) -> float | None:

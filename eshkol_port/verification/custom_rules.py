@@ -76,24 +76,20 @@ def _check_use(
     def values(point: Mapping[Any, Any]) -> dict[int, np.ndarray]:
         return {n: np.asarray(y) for n, y in results(use.procedure, point).items()}
 
+    def gradients(factors: Any, point: Mapping[Any, Any]) -> Any:
+        with modes.differentiating("reverse"):
+            return jax.vjp(partial(results, use.with_rule), point)[1](factors)[0]
+
     name, point = use.procedure.name, {key: leaf.array for key, leaf in varied.items()}
     if not point:
-        yield Check(
-            "rule",
-            name,
-            case,
-            "not checked",
-            note="no gradient was seen to reach it",
-            method="differences",
-        )
+        note = "no gradient was seen to reach it"
+        yield Check("rule", name, case, "not checked", note=note, method="differences")
         return
     try:
         factors = random_factors(values(point), random)
-        with modes.differentiating("reverse"):
-            _, pull = jax.vjp(partial(results, use.with_rule), point)
-            (gradients,) = pull(factors)
-        differences = Differences(values, point, factors, scheme, random)
-        for key, gradient in gradients.items():
+        slopes = partial(gradients, factors)
+        differences = Differences(values, slopes, point, factors, scheme, random)
+        for key, gradient in slopes(point).items():
             check = partial(Check, "rule", f"{name}, argument {key[0]}", case, method="differences")
             is_finite = np.isfinite(gradient).all()
             yield (

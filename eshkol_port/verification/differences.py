@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from eshkol_lang.errors import EshkolError
 from eshkol_port.verification.report import Check
+
+Point = Mapping[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ FLOAT32 = Scheme((1e-2, 3e-3, 1e-3), 2 * float(np.finfo("float32").eps), 5e-3)
 """For a function that calls C, which stays in its own precision."""
 
 _MEASURABLE = 0.05
+_CANCELLED = 1e-3
+_KINK = "there is a kink or a jump at these inputs"
 
 
 def size_of(array: np.ndarray) -> float:
@@ -35,29 +40,30 @@ def size_of(array: np.ndarray) -> float:
 
 
 class Differences:
-    """Of the sum of what `function` gives at `point`, each result times its `factors`."""
+    """Of the sum of what `function` gives at a point, each result times its `factors`.
+
+    `gradients` gives what is claimed at any point. It is asked only if `point` lies on a kink.
+    """
 
     def __init__(
         self,
-        function: Callable[[Any], Mapping[Any, np.ndarray]],
-        point: Mapping[Any, Any],
+        function: Callable[[Point], Mapping[Any, np.ndarray]],
+        gradients: Callable[[Point], Point] | None,
+        point: Point,
         factors: Mapping[Any, np.ndarray],
         scheme: Scheme,
         random: np.random.Generator,
     ) -> None:
-        self._function, self._point, self._factors = function, point, factors
-        self._scheme, self._random = scheme, random
+        self._function, self._gradients, self._point = function, gradients, point
+        self._factors, self._scheme, self._random = factors, scheme, random
         self._outputs = function(point)
         self._suited = scheme.steps[0]  # A step that suited one tensor likely suits the next.
 
     def judge(self, check: partial[Check], key: Any, gradient: Any) -> Check:
         check = partial(check, method="differences")
         steps, limit = self._scheme.steps, self._scheme.tolerance
-        start, gradient = np.asarray(self._point[key]), np.asarray(gradient)
-        direction = self._random.standard_normal(start.shape) * (scale := size_of(start))
-        claimed, size = np.vdot(gradient, direction), np.linalg.norm(gradient) * scale
+        slopes, claimed, size = self._along_a_line(key, gradient)
         errors = []
-        slopes = cache(partial(self._slopes, key, start, direction))
         for step in (self._suited, *steps):
             ahead, behind, noise = slopes(step)
             measured = (ahead + behind) / 2
@@ -74,12 +80,49 @@ class Differences:
                 if floor > _MEASURABLE * span:
                     return check("not checked", note="its gradient is too small to measure")
                 return check("pass", errors[-1], floor / span)
-        # Where the two sides disagree there is no one slope, and either may be the one reported.
-        if not abs(ahead - behind) < abs(measured - claimed) - noise:
-            return check("not checked", note="there is a kink or a jump at these inputs")
-        return check(
-            "fail", min(errors), limit, note="its gradient is cut off" if size == 0 else ""
-        )
+        # Where the two sides disagree there is no one slope. Several kinks may all but cancel.
+        bend, miss = abs(ahead - behind), abs(measured - claimed)
+        if self._gradients and not bend <= noise + _CANCELLED * miss:
+            return self._judge_nearby(check, key)
+        if not bend < miss - noise:
+            return check("not checked", note=_KINK)
+        note = "its gradient is cut off" if size == 0 else ""
+        return check("fail", min(errors), limit, note=note)
+
+    def has_kink(self, key: Any, gradient: Any) -> bool:
+        slopes, _, size = self._along_a_line(key, gradient)
+        ahead, behind, noise = slopes(self._scheme.steps[-1])
+        return abs(ahead - behind) > noise + 10 * self._scheme.tolerance * size
+
+    def _judge_nearby(self, check: partial[Check], key: Any) -> Check:
+        if self._nearby and np.isfinite(self._nearby[1][key]).all():
+            differences, gradients = self._nearby
+            found = differences.judge(check, key, gradients[key])
+            return replace(found, note=found.note or "checked beside a kink at these inputs")
+        return check("not checked", note=_KINK)
+
+    @cached_property
+    def _nearby(self) -> tuple[Differences, Point] | None:
+        """Zeros move too, and only upwards, where roots and logarithms are defined."""
+        assert self._gradients
+        moved, scheme = dict(self._point), self._scheme
+        for key in self._gradients(self._point):
+            start = np.asarray(moved[key])
+            shift = self._random.uniform(5, 15, start.shape) * scheme.steps[0] * size_of(start)
+            moved[key] = start + shift
+        try:
+            found = Differences(self._function, None, moved, self._factors, scheme, self._random)
+            is_alike = all(found._outputs[n].shape == f.shape for n, f in self._factors.items())
+            return (found, self._gradients(moved)) if is_alike else None
+        except EshkolError:
+            return None
+
+    def _along_a_line(self, key: Any, gradient: Any) -> tuple[Callable[[float], Any], float, float]:
+        """Return its slopes for a step, the slope that `gradient` claims, and their likely size."""
+        start, gradient = np.asarray(self._point[key]), np.asarray(gradient)
+        direction = self._random.standard_normal(start.shape) * (scale := size_of(start))
+        slopes = cache(partial(self._slopes, key, start, direction))
+        return slopes, float(np.vdot(gradient, direction)), float(np.linalg.norm(gradient)) * scale
 
     def _slopes(
         self, key: Any, start: np.ndarray, direction: np.ndarray, step: float

@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 
 from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.verification import causes
 from eshkol_port.verification.comparison import Comparison
 from eshkol_port.verification.pool import Match
@@ -40,7 +41,7 @@ class Search:
         if len(self._pool.arrays) < share * len(seen.steps):
             return self._from_few_values(suspects)
         for step in suspects[:_SUSPECTS_TRIED]:
-            if explained := self._explained(step) or self._omission(step):
+            if explained := self._explained(step) or self._misshapen(step) or self._omission(step):
                 return self._moved_to_its_factor(explained, step, suspects)
         if suspects:
             return self._unexplained(suspects[0])
@@ -91,7 +92,12 @@ class Search:
             position = agreeing[max(scaled, key=lambda x: x.array.size)].position
             cause = f"{causes.SCALE} that the reference lacks"
             return self._fault(step, cause, self._against(step, position))
-        return self._fault(step, None, self._counterpart(step))
+        if not (counterpart := self._counterpart(step)):
+            shape = f"the shape: the reference has nothing like {show_shape(step.array.shape)}"
+            is_alone = all(array.size != step.array.size for array in self._pool.arrays)
+            return self._fault(step, shape if is_alone else None, None)
+        weight = causes.wrong_weight(step, self._pairing)
+        return self._fault(step, weight and f"{weight}, though that is not all", counterpart)
 
     def _moved_to_its_factor(self, fault: Fault, step: Step, suspects: list[Step]) -> Fault:
         """A wrong scale may first have a counterpart some linear steps after it is applied."""
@@ -126,8 +132,27 @@ class Search:
         counterpart = self._counterpart(step)
         cure = self._best_cure(step, counterpart)
         if cause := causes.wrong_weight(step, self._pairing):
-            return self._fault(step, cause, cure[1] if cure else counterpart)
+            # A weight may differ for a good reason: exporters fold normalisations into them.
+            replaced = causes.with_their_weights(step, self._pairing)
+            if match := next(filter(None, (self._cure(step, y) for y in replaced)), None):
+                return self._fault(step, cause, self._against(step, match.position))
+            if not replaced:
+                return self._fault(step, cause, cure[1] if cure else counterpart)
         return self._fault(step, *cure) if cure else None
+
+    def _misshapen(self, step: Step) -> Fault | None:
+        """Look for an operand with the right elements, which broadcasts along the wrong axes."""
+        seen = self._seen
+        for operand in filter(seen.agreeing.__contains__, step.operands):
+            start, shape = seen.agreeing[operand].position, operand.array.shape
+            for position in [start, *self._free_after(start, operand.array.size)]:
+                theirs = self._pool.arrays[position].shape
+                values = causes.with_operand(step, operand, operand.value.reshape(theirs))
+                if theirs != shape and any(self._cure(step, y) for y in values):
+                    alike = ancestors([operand], {s for s in seen.steps if s.array.shape == shape})
+                    cause = f"the axes: it is {show_shape(shape)}, and not {show_shape(theirs)}"
+                    return self._fault(min(alike, key=seen.steps.index), cause, None)
+        return None
 
     def _best_cure(self, step: Step, counterpart: Match | None) -> tuple[str, Match] | None:
         """Of the repairs that give a value of the reference, return that which changes least."""
@@ -159,7 +184,7 @@ class Search:
         for operand in step.operands:
             start = seen.agreeing[operand].position if operand in seen.agreeing else -1
             for position in self._free_after(start, operand.array.size):
-                other = self._pool.arrays[position]
+                other = self._pool.arrays[position].reshape(operand.array.shape)
                 if not any(self._cure(step, y) for y in causes.with_operand(step, operand, other)):
                     continue
                 kind = causes.omission(operand.value, other, [*before, *seen.trace.tensors])

@@ -20,8 +20,8 @@ from eshkol_port.verification.differences import (
 )
 from eshkol_port.verification.lost_gradients import where_lost
 from eshkol_port.verification.report import Check, Fault, fault_at
-from eshkol_port.verification.rounding import float_types_of
-from eshkol_port.verification.runs import Gradients, Key, Runs
+from eshkol_port.verification.rounding import MARGIN, float_types_of
+from eshkol_port.verification.runs import Gradients, Key, Point, Runs
 from eshkol_port.verification.their_gradients import TheirGradients, shared_factors
 from eshkol_port.verification.trials import Trial
 from eshkol_port.verification.weights import Pairing
@@ -87,16 +87,21 @@ class _Checker:
             for check, fault in check_rules(runs, self._case, self._scheme, self._random):
                 yield check
                 faults |= {(fault.file, fault.line): fault} if fault else {}
-        yield self._forward_against_reverse()
+        for name in self._theirs.unused() if self._theirs else ():
+            yield Check("gradient", name, self._case, "not checked", note="no tensor has this name")
+        yield (modes := self._forward_against_reverse())
         yield from faults.values()
         if failing and not faults:
             are_finite = all(np.isfinite(self._ours.narrow[key]).all() for key in failing)
             yield from where_lost(runs, failing, are_finite)
+        elif not faults and modes.status == "fail" and modes.error is None:
+            yield from where_lost(runs, set(runs.keys), are_finite=False)
 
     @cached_property
     def _differences(self) -> Differences:
-        runs = self._runs
-        return Differences(runs.outputs, runs.point, self._ours.factors, self._scheme, self._random)
+        runs, factors = self._runs, self._ours.factors
+        gradients = partial(runs.gradients, factors=factors)
+        return Differences(runs.outputs, gradients, runs.point, factors, self._scheme, self._random)
 
     def _check(self, key: Key) -> Check:
         check = partial(Check, "gradient", key.name, self._case, method="differences")
@@ -113,27 +118,49 @@ class _Checker:
         found = self._theirs and self._theirs.judge(check, key, self._tolerance)
         if not found:
             found = self._differences.judge(check, key, gradient)
-        elif (
-            found.status == "fail"
-            and self._differences.judge(check, key, gradient).status == "pass"
-        ):
-            return replace(found, note=found.note or "the port's agrees with its own differences")
+        elif found.status == "fail":
+            found = self._second_opinion(found, check, key, gradient)
         return replace(found, note=found.note or "it overflows in float16") if overflows else found
+
+    def _second_opinion(
+        self, failure: Check, check: partial[Check], key: Key, gradient: np.ndarray
+    ) -> Check:
+        """Differences tell a wrong gradient from the reference's other choice at a kink."""
+        if self._differences.judge(check, key, gradient).status != "pass":
+            return failure
+        if self._differences.has_kink(key, gradient):
+            note = "the inputs lie on a kink, where the two take different slopes"
+            return check("not checked", note=note, method="reference")
+        return replace(failure, note=failure.note or "the port's agrees with its own differences")
 
     def _forward_against_reverse(self) -> Check:
         check = partial(Check, "mode", "all tensors at once", self._case, method="reverse mode")
-        direction, claimed, size = {}, 0.0, 0.0
-        for key in self._runs.keys:
-            start, gradient = np.asarray(self._runs.point[key]), np.asarray(self._ours.exact[key])
-            direction[key] = np.asarray(self._random.uniform(-1, 1, start.shape) * size_of(start))
-            claimed += np.vdot(gradient, direction[key])
-            size += np.linalg.norm(gradient) * size_of(start)
+        runs, factors = self._runs, self._ours.factors
+        direction, size = {}, 0.0
+        for key in runs.keys:
+            scale = size_of(np.asarray(runs.point[key]))
+            direction[key] = np.asarray(self._random.uniform(-1, 1, runs.point[key].shape) * scale)
+            size += float(np.linalg.norm(self._ours.exact[key])) * scale
         if not 0 < size < np.inf:
             return check("not checked", note="the gradient is zero, or is not finite")
+
+        def along(gradients: Point) -> float:
+            return sum(float(np.vdot(gradients[key], x)) for key, x in direction.items())
+
+        def rounding(times: float) -> float:
+            """Both modes are linear, so only rounding changes with the size of their seeds."""
+            forward = runs.slope({key: times * x for key, x in direction.items()}, factors)
+            reverse = along(runs.gradients(runs.point, {n: times * f for n, f in factors.items()}))
+            return (abs(forward / times - slope) + abs(reverse / times - claimed)) / size
+
         try:
-            slope = self._runs.slope(direction, self._ours.factors)
+            slope, claimed = runs.slope(direction, factors), along(self._ours.exact)
         except EshkolError as refusal:
             return check("not checked", note=refusal.message)
+        if not np.isfinite(slope):
+            return check("fail", note="in forward mode the slope is not finite")
+        error = abs(slope - claimed) / size
         limit = self._scheme.tolerance if self._ours.calls_c else _MODES_AGREE
-        error = float(abs(slope - claimed) / size)
+        if error > limit:
+            limit = max(limit, min(MARGIN * max(map(rounding, (3, 5, 7))), self._scheme.tolerance))
         return check("pass" if error <= limit else "fail", error, limit)

@@ -22,7 +22,8 @@ class Match(NamedTuple):
 
 def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
     """Return the root mean square of the elements' errors, which rounding moves but little."""
-    return float(np.sqrt(np.mean(np.square(errors(ours.astype(float), theirs.astype(float))))))
+    each = np.minimum(errors(ours.astype(float), theirs.astype(float)), 1)
+    return float(np.sqrt(np.mean(np.square(each))))
 
 
 def is_comparable(array: Any) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
@@ -37,13 +38,14 @@ def find(model: Model, against: Any, name: str | None, allow: Collection[str] = 
         if Path(against).is_dir():
             return OtherModel(load(against, allow=allow), str(against))
         if not python_files.is_named_by(against):
-            return _reader(Path(against), name)(Path(against))
+            with jax.enable_x64(True):
+                return _reader(Path(against), name)(Path(against))
         against = python_files.load(against)
     if isinstance(against, Model):
         return OtherModel(against, "another model")
     takers = (e.name for e in plugins.all("reference") if e.accepts and e.accepts(against))
     if not (name := name or next(takers, None)):
-        message = f"no reference takes a {type(against).__name__}"
+        message = f"no reference takes an object of the type {type(against).__name__}"
         hint = "give a file, a model folder, a PyTorch or Flax module, or a function"
         raise EshkolError("reference", message, hint=hint)
     return plugins.find("reference", name).load()(against)
@@ -53,7 +55,8 @@ def of_file(model: Model, path: Path, name: str | None = None) -> Reference:
     """Return the reference for a file, read with the options that the model was imported with."""
     make, original = _reader(path, name), model._provenance.original
     taken = inspect.signature(make).parameters.keys() & (original.options if original else ())
-    return make(path, **dict.fromkeys(taken, True))
+    with jax.enable_x64(True):
+        return make(path, **dict.fromkeys(taken, True))
 
 
 def _reader(path: Path, name: str | None) -> Any:

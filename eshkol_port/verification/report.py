@@ -19,7 +19,8 @@ class Check:
     """One comparison: of an output, of the gradient for a tensor, of a custom rule, or of a mode.
 
     `case` says which inputs were used, and `method` what the model was held to. `error` is
-    relative, and is what `tolerance` limits. `difference` is the greatest absolute one.
+    relative, and is what `tolerance` limits; it is None if nothing could be measured.
+    `difference` is the greatest absolute one.
     """
 
     kind: Literal["value", "weight", "gradient", "rule", "mode"]

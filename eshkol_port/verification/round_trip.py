@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
@@ -38,8 +37,7 @@ class _Failed(Exception):
 
 def _check(model: Model, path: Path, inputs: Mapping[str, Any] | None) -> Report:
     try:
-        with jax.enable_x64(True):
-            reference = references.of_file(model, path)
+        reference = references.of_file(model, path)
     except EshkolError as error:
         if error.code != "no-reference":
             raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,16 +33,22 @@ def float_types_of(model: Model) -> set[dtypes.DType]:
     return {tensor.dtype for tensor in tensors if dtypes.is_float(tensor.dtype)}
 
 
-class Rounding:
-    """The model's outputs in float64, and there again with its tensors rounded in other ways.
+class Variants(NamedTuple):
+    """An output in float64, and there again with the model's tensors moved by one rounding.
 
-    Nothing is run until it is asked for. A model that cannot run in float64 has no variants.
+    Casts to a coarser type than the reference has are the port's choice, and not fair rounding.
     """
+
+    exact: np.ndarray
+    shaken: list[np.ndarray]
+    is_fairly_rounded: bool
+
+
+class Rounding:
+    """Nothing is run until it is asked for. A model that cannot run in float64 has no variants."""
 
     def __init__(self, runs: Runs, precision: dtypes.DType) -> None:
         self._runs, self._precision = runs, precision
-        # Casts to a coarser type than the reference has are the port's choice, and no excuse.
-        self.is_coarser = epsilon(coarsest(float_types_of(runs.model))) > epsilon(precision)
 
     @cached_property
     def _outputs(self) -> list[dict[str, np.ndarray]]:
@@ -52,7 +59,9 @@ class Rounding:
         except EshkolError:
             return []
 
-    def variants(self, name: str, ours: np.ndarray) -> list[np.ndarray]:
-        """Return an output in float64, and then the other values that it might have had."""
-        found = [outputs[name] for outputs in self._outputs] + [ours] * (not self.is_coarser)
-        return found if all(each.shape == ours.shape for each in found) else []
+    def variants(self, name: str, shape: tuple[int, ...]) -> Variants | None:
+        found = [outputs[name] for outputs in self._outputs]
+        if not found or any(each.shape != shape for each in found):
+            return None
+        own = coarsest(float_types_of(self._runs.model))
+        return Variants(found[0], found[1:], epsilon(own) <= epsilon(self._precision))

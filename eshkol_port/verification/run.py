@@ -51,13 +51,12 @@ def verify(
     """
     require_model(model)
     options = Options(inputs, gradients, depths, tolerance, gradient_tolerance, seed, progress)
-    with jax.enable_x64(True):
-        try:
-            found = references.find(model, against, reference, allow)
-        except EshkolError as error:
-            if not (gradients and against is None and error.code == "no-reference"):
-                raise
-            found = None
+    try:
+        found = references.find(model, against, reference, allow)
+    except EshkolError as error:
+        if not (gradients and against is None and error.code == "no-reference"):
+            raise
+        found = None
     notes = []
     if (steps := model._provenance.trained_steps) and against is None and found:
         notes.append(
@@ -156,6 +155,8 @@ class _Run:
             self.faults.append(
                 fault_at(trial.error.span, "value", "The model fails here", cause=trial.error.hint)
             )
+            return
+        if failing and trial.ours.keys().isdisjoint(failing):
             return
         if not (failing or self.options.depths or trial.reference.has_intermediates):
             return

@@ -45,6 +45,7 @@ class TheirGradients:
         factors = ours.factors.items()
         cotangents = {n: f.astype(trial.theirs[n].dtype) for n, f in factors if n in trial.theirs}
         self._theirs: Arrays = {}
+        self._used: set[str] = set()
         self.failure = None
         try:
             self._theirs = trial.reference.gradients(trial.case.inputs, cotangents)
@@ -57,6 +58,7 @@ class TheirGradients:
         misses = []
         for pair in self._pairs(key, ours.ndim):
             if (theirs := self._theirs.get(pair.name)) is not None:
+                self._used.add(pair.name)
                 if theirs.shape != self._shape(key, pair, ours):
                     return check("fail", note=f"the reference's is {show_shape(theirs.shape)}")
                 theirs = theirs.astype(float)
@@ -78,13 +80,20 @@ class TheirGradients:
         return check("fail", miss / size, limit, note="" if ours.any() else "it is cut off")
 
     def _pairs(self, key: Key, rank: int) -> list[Pair]:
-        """Without the reference's weights to go by, a gradient has the original's name and axes."""
-        if not key.is_input and self._trial.reference.weights:
+        """Without a weight of the reference to go by, it has the original's name and axes."""
+        as_it_is = Pair(key.name, tuple(range(rank)), 0)
+        if key.is_input:
+            return [as_it_is]
+        name, weights = self._pairing.outside(key.name).name, self._trial.reference.weights
+        if self._pairing.pairs.get(key.name) or name in weights or key.name in weights:
             return self._pairing.one_to_one(key.name)
-        outside = self._pairing.outside(key.name)
-        if key.is_input or outside.name not in self._theirs:
-            return [Pair(key.name, tuple(range(rank)), 0)]
-        return [Pair(outside.name, tuple(np.argsort(outside.axes or range(rank))), 0)]
+        recorded = Pair(name, self._pairing.recorded_axes(key.name), 0)
+        return [recorded if name in self._theirs else as_it_is]
+
+    def unused(self) -> list[str]:
+        """Return the recorded gradients that no tensor was compared with."""
+        recorded = self._trial.reference.cotangents or {}
+        return [name for name in recorded if name not in self._used | self._ours.factors.keys()]
 
     def _shape(self, key: Key, pair: Pair, ours: np.ndarray) -> tuple[int, ...]:
         weight = None if key.is_input else self._trial.reference.weights.get(pair.name)

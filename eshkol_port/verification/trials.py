@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -43,9 +44,19 @@ class Trial:
         return coarsest(used if any(map(dtypes.is_float, used)) else stored)
 
     def _float_types(self, name: str) -> list[dtypes.DType]:
-        """The port has no say in these, lest an edit loosen them, but for its output's own type."""
-        own = [self.ours[name].dtype] if self.reference.is_informal and name in self.ours else []
+        own = self._shared_types if self.reference.is_informal else ()
         return [*self.reference.float_types(name, self.theirs[name]), *own]
+
+    @cached_property
+    def _shared_types(self) -> set[dtypes.DType]:
+        """Those of the port that it is given, or that the reference shows: no edit adds to them."""
+        used = float_types_of(self.model) | {y.dtype for y in self.ours.values()}
+        known = {x.dtype for x in self.model._weights.values()}
+        known |= {x.dtype for x in self.case.inputs.values()}
+        if any(dtypes.is_float(each) and each.itemsize == 2 for each in used - known):
+            with suppress(EshkolError):
+                known |= {x.dtype for x in self.reference.intermediates(self.case.inputs).values()}
+        return used & known
 
     def checks(self, tolerance: float | None) -> Iterator[Check]:
         rounding = Rounding(Runs(self.model, self.case.inputs), self.precision)
@@ -64,11 +75,11 @@ class Trial:
                     "fail", note=f"it is {type_of(ours)}, and the reference's {type_of(theirs)}"
                 )
             elif tolerance is not None:
-                yield values.compare(check, ours, theirs, (tolerance, tolerance), list)
+                yield values.compare(check, ours, theirs, (tolerance, tolerance))
             else:
                 limits = values.LIMITS[dtypes.name_of(coarsest(self._float_types(name)))]
                 yield values.compare(
-                    check, ours, theirs, limits, partial(rounding.variants, name, ours)
+                    check, ours, theirs, limits, partial(rounding.variants, name, ours.shape)
                 )
 
     def _are_alike(self, ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -82,27 +93,50 @@ def attempt(model: Model, reference: Counterpart, case: Case, theirs: Arrays) ->
         ours, error = model(case.inputs), None
     except EshkolError as fault:
         ours, error = {}, fault
-    return Trial(model, reference, case, reference.as_outputs(theirs, ours), ours, error)
+    return Trial(
+        model,
+        reference,
+        case,
+        reference.as_outputs(theirs, _expected(model, ours, theirs)),
+        ours,
+        error,
+    )
+
+
+def _expected(model: Model, ours: Arrays, theirs: Arrays) -> list[str]:
+    """An edit may reorder or drop outputs, but the reference still has the original's."""
+    original = list(model._provenance.outputs.values())
+    if not (ours and ours.keys() <= set(original)):
+        return list(ours)
+    return original if len(theirs) >= len(original) else [n for n in original if n in ours]
 
 
 def sample(model: Model, reference: Counterpart, seed: int) -> Iterator[Trial]:
     """Yield the first few generated cases that are fair ones."""
-    count, refusals = 0, []
+    count, refusals, cramped = 0, [], []
     for case in cases.generate(model, seed):
         try:
             trial = _attempt_if_fair(model, reference, case)
         except EshkolError as refusal:
             refusals.append(f"with {case.title}, {refusal.message}")
             continue
+        # An image smaller than a window has no result, though a reference may make one up.
+        if trial.error and "has a window of" in trial.error.message:
+            refusals.append(f"with {case.title}, {trial.error.message}")
+            cramped = [trial]
+            continue
         if refusals and not count:
             reference.notes.append(f"some inputs were passed over: {refusals[0]}")
         yield trial
         if (count := count + 1) == _CASES:
             return
-    if not count:
+    if not (count or cramped):
         reason = refusals[0] if refusals else "they would be too large"
-        message = f"no generated inputs suit this model: {reason}"
-        raise EshkolError("reference", message, hint="pass real ones with --inputs IN.npz")
+        message = f"the reference ran on none of the generated inputs: {reason}"
+        hint = "if it needs particular inputs, pass them with --inputs IN.npz"
+        raise EshkolError("reference", message, hint=hint)
+    if not count:
+        yield from cramped  # No image is large enough, so the window is at fault.
 
 
 def _attempt_if_fair(model: Model, reference: Counterpart, case: Case) -> Trial:
@@ -112,8 +146,4 @@ def _attempt_if_fair(model: Model, reference: Counterpart, case: Case) -> Trial:
         theirs = reference(case.inputs)
     if not any(array.size for array in theirs.values()):
         raise EshkolError("reference", "every output is empty")
-    trial = attempt(model, reference, case, theirs)
-    # An image smaller than a window has no result, though a reference may make one up.
-    if trial.error and "has a window of" in trial.error.message:
-        raise trial.error
-    return trial
+    return attempt(model, reference, case, theirs)

@@ -10,9 +10,7 @@ import numpy as np
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.verification.report import Check
-from eshkol_port.verification.rounding import MARGIN
-
-Variants = Callable[[], list[np.ndarray]]
+from eshkol_port.verification.rounding import MARGIN, Variants
 
 # For each type, the error that always passes, and the error beyond which rounding shows nothing.
 LIMITS = {"f64": (1e-7, 1e-3), "f32": (4e-5, 2e-3), "f16": (1e-2, 0.1), "bf16": (5e-2, 0.3)}
@@ -27,9 +25,9 @@ def compare(
     ours: np.ndarray,
     theirs: np.ndarray,
     limits: tuple[float, float],
-    variants: Variants,
+    variants: Callable[[], Variants | None] = lambda: None,
 ) -> Check:
-    """`variants` gives what `Rounding.variants` does, and is called only if that could matter."""
+    """`variants` takes several runs, so it is called only if it could matter."""
     if not ours.size:
         return check("not checked", 0.0, 0.0, 0.0, note="it is empty")
     if not dtypes.is_float(ours.dtype):
@@ -42,13 +40,14 @@ def compare(
     each = errors(ours, theirs)
     error, (limit, hopeless), note = float(each.max()), limits, ""
     if error > limit and (others := variants()):
-        exact, *rounded = (other.astype(float) for other in others)
-        rounding = max((float(errors(other, exact).max()) for other in rounded), default=0)
+        inherent = max(_greatest(other, others.exact) for other in others.shaken)
+        rounding = max(inherent, _greatest(ours, others.exact) * others.is_fairly_rounded)
         limit, note = max(limit, MARGIN * rounding), f"its own rounding error is {rounding:.1e}"
-        if hopeless < error <= limit and errors(exact, theirs).max() > limits[0]:
-            return check(
-                "not checked", note=f"it is off by {error:.1e}, but {note} on these inputs"
-            )
+        if hopeless < error <= limit:
+            if error <= MARGIN * inherent or _greatest(others.exact, theirs) > hopeless:
+                note = f"it is off by {error:.1e}, but {note} on these inputs"
+                return check("not checked", note=note)
+            limit = hopeless  # The reference shows that these digits need not be lost.
     measured = error, limit, float(abs(ours[~agree] - theirs[~agree]).max(initial=0))
     if error > limit:
         return check("fail", *measured, note=_where(each == error, ours, theirs))
@@ -60,12 +59,16 @@ def compare(
 
 
 def _exact(
-    check: partial[Check], ours: np.ndarray, theirs: np.ndarray, variants: Variants
+    check: partial[Check],
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    variants: Callable[[], Variants | None],
 ) -> Check:
     wrong, note = ours != theirs, ""
     if wrong.any():
         # Only a value that some rounding really gives is excused.
-        excused = np.any([wrong & (other == theirs) for other in variants()], 0)
+        others = [found.exact, *found.shaken] if (found := variants()) else []
+        excused = np.any([wrong & (other == theirs) for other in others], 0)
         if (wrong & ~excused).any():
             return check("fail", note=_where(wrong & ~excused, ours, theirs))
         note = f"rounding decides {wrong.sum():,} of its {wrong.size:,} elements"
@@ -74,12 +77,17 @@ def _exact(
     return check("pass", 0.0, 0.0, 0.0, note=note)
 
 
+def _greatest(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float(errors(ours.astype(float), theirs.astype(float)).max())
+
+
 def errors(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Return each element's error, relative to its size and to the typical one. None is above 1."""
+    """Return each element's error, over its size and the typical one. If that is not finite, 1."""
     agree = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
     with np.errstate(all="ignore"):
         sizes = abs(theirs) + typical_size(theirs[np.isfinite(theirs)])
-        return np.where(agree, 0, np.fmin(abs(ours - theirs) / sizes, 1))
+        ratios = abs(ours - theirs) / sizes
+        return np.where(agree, 0, np.where(np.isfinite(ratios), ratios, 1))
 
 
 def typical_size(values: np.ndarray) -> float:

@@ -49,18 +49,21 @@ class Pairing:
             equal = [] if own and not own.error else [*self._by_value(x)]
             free = [pair for pair in equal if pair.name not in taken]
             self.pairs[path] = free or ([own] if own else equal)
-        self._claims = Counter(pair.name for pairs in self.pairs.values() for pair in pairs)
+        self._claims = Counter(name for pairs in self.pairs.values() for name in _names(pairs))
 
     def outside(self, path: str) -> Outside:
         return self._model._provenance.weights.get(path, Outside(path))
 
+    def recorded_axes(self, path: str) -> tuple[int, ...]:
+        """Return the order of axes that gives a weight as the original had it."""
+        axes = self.outside(path).axes or range(self._model._weights[path].ndim)
+        return tuple(map(int, np.argsort(axes)))
+
     def _by_name(self, path: str, x: np.ndarray) -> Pair | None:
-        outside = self.outside(path)
-        for name in (outside.name, path):
+        for name in (self.outside(path).name, path):
             if name in self._theirs:
-                return min(
-                    _alignments(name, x, self._theirs[name]), key=lambda p: p.error, default=None
-                )
+                pairs, recorded = _alignments(name, x, self._theirs[name]), self.recorded_axes(path)
+                return min(pairs, key=lambda p: (p.error, p.axes != recorded), default=None)
         return None
 
     def _by_value(self, x: np.ndarray) -> Iterator[Pair]:
@@ -70,20 +73,26 @@ class Pairing:
                 equal = (pair for pair in _alignments(name, x, y) if not pair.error)
                 yield from equal
 
+    def fitted(self, path: str) -> np.ndarray | None:
+        """Return the reference's weight in our axes, if it differs from ours."""
+        if not (pair := self.differing().get(path)):
+            return None
+        ours = self._model._weights[path]
+        theirs = self._theirs[pair.name].reshape([ours.shape[axis] for axis in pair.axes])
+        return theirs.transpose(np.argsort(pair.axes)).astype(ours.dtype)
+
     def one_to_one(self, path: str) -> list[Pair]:
         """Return its pairs, unless one side ties what the other does not, or the values differ."""
         pairs = self.pairs.get(path, [])
-        is_even = all(self._claims[pair.name] == len(pairs) and not pair.error for pair in pairs)
+        count = len(_names(pairs))
+        is_even = all(self._claims[pair.name] == count and not pair.error for pair in pairs)
         return pairs if is_even else []
 
     def is_transposed(self, path: str) -> bool:
         """Return whether the weight equals its original, but in other axes than import recorded."""
-        outside, pairs = self.outside(path), self.pairs.get(path, [])
-        recorded = tuple(np.argsort(outside.axes)) if outside.axes else None
-        return any(
-            pair.name == outside.name and pair.axes != (recorded or tuple(sorted(pair.axes)))
-            for pair in pairs
-        )
+        name = self.outside(path).name
+        orders = [pair.axes for pair in self.pairs.get(path, []) if pair.name == name]
+        return bool(orders) and self.recorded_axes(path) not in orders
 
     def differing(self) -> dict[str, Pair]:
         return {path: pairs[0] for path, pairs in self.pairs.items() if pairs and pairs[0].error}
@@ -102,12 +111,16 @@ class Pairing:
             yield f"the model has no weight to match the reference's {listing(spare)}"
 
 
+def _names(pairs: list[Pair]) -> set[str]:
+    return {pair.name for pair in pairs}
+
+
 def _length(x: np.ndarray) -> float:
     return float(np.abs(x[np.isfinite(x)]).sum(dtype=float))
 
 
 def _alignments(name: str, x: np.ndarray, y: np.ndarray) -> Iterator[Pair]:
-    """Yield the ways to lay `x` over `y`, up to the first in which they are equal."""
+    """Yield the ways to lay `x` over `y`. A symmetric weight is equal in several."""
     if x.size != y.size:
         return
     orders = permutations(range(x.ndim)) if x.ndim <= _MOST_AXES_TRIED else [tuple(range(x.ndim))]
@@ -116,7 +129,7 @@ def _alignments(name: str, x: np.ndarray, y: np.ndarray) -> Iterator[Pair]:
         if x.ndim != y.ndim or x.transpose(axes).shape == y.shape:
             error = _relative(x.transpose(axes).reshape(y.shape), y)
             yield Pair(name, axes, error if error > rounded else 0)
-            if error <= rounded:
+            if error <= rounded and x.ndim != y.ndim:
                 return
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -30,13 +31,21 @@ class JaxFunction:
             jax.tree_util.keystr(at, simple=True, separator=".").removesuffix(".value"): x
             for at, x in leaves
         }
+        self._is_wide = jax.enable_x64.value
+
+    @contextmanager
+    def _running(self, inputs: Arrays) -> Iterator[None]:
+        """It runs in as many bits as its owner runs it in. JAX's random numbers depend on that."""
+        is_wide = self._is_wide or any(x.dtype == dtypes.F64 for x in inputs.values())
+        with blaming(self.name), jax.enable_x64(is_wide):
+            yield
 
     def _run(self, floats: Arrays, inputs: Arrays) -> dict[str, Any]:
         params = jax.tree.unflatten(self._layout, {**self._leaves, **floats}.values())
         return named(self._apply(params, inputs))
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        with blaming(self.name):
+        with self._running(inputs):
             outputs = self._run({}, {name: jnp.asarray(x) for name, x in inputs.items()})
         if not outputs:
             raise EshkolError("reference", f"{self.name} returns no array")
@@ -53,7 +62,7 @@ class JaxFunction:
         floats = {name: x for name, x in inputs.items() if _is_float(x)}
         if not (floats or self.weights()):
             return {}
-        with blaming(self.name):
+        with self._running(inputs):
             try:
                 of_weights, of_inputs = jax.grad(total, (0, 1))(self.weights(), floats)
             except jax.errors.TracerArrayConversionError:
@@ -62,7 +71,7 @@ class JaxFunction:
 
     def intermediates(self, inputs: Arrays) -> Arrays:
         names = list(inputs)
-        with blaming(self.name):
+        with self._running(inputs):
             traced = jax.make_jaxpr(lambda *xs: self._run({}, dict(zip(names, xs, strict=True))))(
                 *inputs.values()
             )

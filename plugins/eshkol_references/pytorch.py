@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ class PyTorch:
         title = thing.name if isinstance(thing, Path) else type(thing).__name__
         self.name = f"PyTorch {torch.__version__} on {title}"
         with blaming(self.name):
-            thing = torch.export.load(thing) if isinstance(thing, Path) else thing
+            thing = _load(thing) if isinstance(thing, Path) else thing
             self._is_exported = isinstance(thing, torch.export.ExportedProgram)
             self._module = thing.module() if self._is_exported else thing
             self._parameters = dict(self._module.named_parameters())
@@ -41,10 +42,8 @@ class PyTorch:
         return {name: _array(x) for name, x in tensors.items()}
 
     def gradients(self, inputs: Arrays, cotangents: Arrays) -> Arrays:
-        given, frozen = (
-            self._tensors(inputs),
-            [x for x in self._parameters.values() if not x.requires_grad],
-        )
+        given = self._tensors(inputs)
+        frozen = [x for x in self._parameters.values() if not x.requires_grad]
         varied = {n: x for n, x in (self._parameters | given).items() if x.is_floating_point()}
         try:
             for x in varied.values():
@@ -109,6 +108,16 @@ class PyTorch:
         finally:
             for part, was_training in modes.items():
                 part.training = was_training
+
+
+def _load(path: Path) -> Any:
+    """PyTorch logs a traceback of its own before it raises."""
+    logger = logging.getLogger("torch.export")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        return torch.export.load(path)
+    finally:
+        logger.disabled = was_disabled
 
 
 class _Intercepting(TorchDispatchMode):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.tensors import dtypes
 from eshkol_port.files.arrays import read_npz
 
 Arrays = Mapping[str, np.ndarray]
@@ -22,6 +23,9 @@ class Recorded:
 
     def __init__(self, path: Path) -> None:
         self.name, arrays = f"the arrays in {path.name}", read_npz(path)
+        others = [name for name, x in arrays.items() if not dtypes.is_supported(x.dtype)]
+        self.notes = [f"{path.name} holds no numbers in {listing(others)}"] * bool(others)
+        arrays = {name: x for name, x in arrays.items() if name not in others}
         self._gradients, self._weights = (
             {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
             for prefix in (_GRADIENT, _WEIGHT)

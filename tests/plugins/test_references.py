@@ -106,6 +106,63 @@ def test_recorded_arrays_bring_their_inputs_and_gradients(factors, model, tmp_pa
         verify(model, file, inputs={"x": X + 1})
 
 
+def test_no_recorded_gradient_is_passed_over_in_silence(model, tmp_path):
+    y, pull = jax.vjp(network, PARAMS, X)
+    slope = pull(np.ones((5, 4), "f"))[0]["w2"]
+    arrays = {"x": X, "y": y, "weight/w1": W1, "grad/w2": 7 * slope, "grad/net.w2": slope}
+    np.savez(file := tmp_path / "r.npz", about="a run", **arrays)
+    report = verify(model, file, gradients=True)
+    others = {check.name: check.status for check in report.checks if check.status != "pass"}
+    assert others == {"w2": "fail", "net.w2": "not checked"}
+
+
+def test_a_cast_of_the_output_does_not_loosen_the_tolerance(model, tmp_path):
+    edit(tmp_path / "port", "(linear (tanh", "((lambda (t w) (cast (linear t w) bf16)) (tanh")
+    assert verify(load(tmp_path / "port"), (network, PARAMS)).verdict == "fail"
+
+
+def test_a_reference_that_computes_in_16_bits_is_held_to_them(tmp_path):
+    text = """(float[n, 4] x) => (float[n, 4] y) {
+                h = Cast<to = 10>(x)  t = Tanh(h)  y = Cast<to = 1>(t) }"""
+    report = verify(port(parse(text), tmp_path), lambda x: jnp.tanh(x.astype("f2")).astype("f"))
+    assert {(check.status, check.tolerance) for check in report.checks} == {("pass", 1e-2)}
+
+
+@pytest.mark.parametrize("edited", [":b (sin x) :a (cos x)", ":a (sin x)"])
+def test_outputs_are_paired_in_the_originals_order(edited, tmp_path):
+    def both(x):
+        return jnp.sin(x), jnp.cos(x)
+
+    text = "(float[n] x) => (float[n] a, float[n] b) {a = Sin(x)  b = Cos(x)}"
+    assert verify(port(parse(text), tmp_path), both)
+    edit(tmp_path / "port", ":a (sin x) :b (cos x)", edited)
+    assert verify(load(tmp_path / "port"), both).verdict == "fail"
+
+
+@pytest.mark.parametrize("name", ["w1", "kernel"])
+def test_a_symmetric_weight_has_its_gradient_compared_the_right_way_round(name, tmp_path):
+    model = port(parse(NETWORK, w1=np.eye(4, dtype="f"), b1=ZEROS, w2=W2, b2=ZEROS), tmp_path)
+    params = {name: np.eye(4, dtype="f"), "b1": ZEROS, "w2": W2, "b2": ZEROS}
+    reference = lambda p, x: network(p | {"w1": p[name]}, x), params
+    assert set(methods(assert_gradients(model, reference)).values()) == {"reference"}
+
+
+def test_a_reference_may_choose_another_slope_on_a_kink(tmp_path):
+    model = port(parse("(float[n] x) => (float[n] y) {y = Relu(x)}"), tmp_path)
+    inputs = {"x": [0, 1, -1, 0]}
+    report = verify(model, lambda x: jnp.where(x >= 0, x, 0), inputs=inputs, gradients=True)
+    assert [c.status for c in report.checks if c.kind == "gradient"] == ["not checked"]
+
+
+def test_a_jax_function_draws_the_numbers_that_it_draws_for_its_owner(tmp_path):
+    def features(x):
+        return x @ jax.random.normal(jax.random.key(0), (4, 4))
+
+    text = "(float[n, 4] x) => (float[n, 4] y) {y = MatMul(x, w)}"
+    drawn = np.array(features(np.eye(4, dtype="f")))
+    assert_matches(port(parse(text, w=drawn), tmp_path), features)
+
+
 def test_a_recorded_intermediate_narrows_down_the_line(model, tmp_path):
     hidden = np.tanh(X @ W1.T)
     np.savez(file := tmp_path / "r.npz", x=X, hidden=hidden, y=hidden @ W2)

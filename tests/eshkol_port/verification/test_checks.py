@@ -122,13 +122,42 @@ def test_a_nan_gradient_fails(tmp_path):
     ]
 
 
-def test_a_kink_at_the_inputs_is_not_checked_and_not_failed(tmp_path):
-    report = verify(
-        layer(tmp_path, "Relu(h)"),
-        inputs={"x": [[0, 0, 0], [1, 2, 3], [-1, -2, -3]]},
-        gradients=True,
-    )
-    assert statuses(report, "gradient") == {"w": "pass", "x": "not checked"}
+def test_on_a_kink_a_right_gradient_passes_and_a_cut_one_fails(tmp_path):
+    def found(model):
+        inputs = {"x": [[0, 0, 0], [1, 2, 3], [0, 0, 0], [0, 0, 0]]}
+        reports = (verify(model, inputs=inputs, gradients=True, seed=n) for n in range(8))
+        return {statuses(report, "gradient")["x"] for report in reports}
+
+    assert found(layer(tmp_path, "Relu(h)")) == {"pass"}
+    edit(tmp_path / "port", "(linear x", "(linear (stop-gradient x)")
+    assert found(load(tmp_path / "port")) == {"fail"}
+
+
+def test_a_slope_that_only_forward_mode_loses_is_traced(tmp_path):
+    layer(tmp_path, "Relu(h)")
+    edit(tmp_path / "port", "(relu ", "((lambda (h) (sqrt (* (relu h) (relu h)))) ")
+    (fault,) = verify(load(tmp_path / "port"), gradients=True).faults
+    assert fault.cause.startswith("sqrt has no finite slope")
+
+
+def test_digits_that_only_the_port_loses_are_no_excuse(tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "(linear x", "(linear (- (relu (+ x 1e7)) 1e7)")
+    report = verify(load(tmp_path / "port"))
+    assert (report.verdict, report.faults[0].cause.startswith("precision")) == ("fail", True)
+
+
+def test_a_tolerance_above_one_can_still_be_missed(tmp_path):
+    layer(tmp_path)
+    edit(tmp_path / "port", "(tanh ", "((lambda (h) (* -9 (tanh h))) ")
+    assert [verify(load(tmp_path / "port"), tolerance=n).passed for n in (2, 20)] == [False, True]
+
+
+def test_a_window_that_no_image_fits_is_the_ports_fault(tmp_path):
+    text = "(float[b, 1, 4, 4] x) => (float[b, 1, 2, 2] y) {y = MaxPool<kernel_shape = [3, 3]>(x)}"
+    port(parse(text), tmp_path)
+    edit(tmp_path / "port", "(max-pool x 3", "(max-pool x 9")
+    assert "max-pool" in verify(load(tmp_path / "port")).faults[0].excerpt
 
 
 @pytest.mark.parametrize("body", ["z = Sub(x, x)  y = Div(z, z)", "y = Sub(x, x)"])

@@ -53,6 +53,7 @@ def test_a_source_that_gets_there_another_way_passes(by_hand):
         ("(swish (linear", "(gelu (linear", 8, "the reference has silu", "Mul node d"),
         ("change 0.5", "change 0.55", 11, "1.1 times", "Mul node h"),
         ("(softmax scores)", "(softmax scores 1)", 13, "takes 2", "Softmax"),
+        ("(softmax scores)", "(log-softmax scores)", 13, "has softmax", "Softmax"),
         ("(- o (softmax scores))", "(- (softmax scores) o)", 13, "swapped", "Sub"),
         ("(linear o p.mix_w)", "(cast (cast (linear o p.mix_w) bf16) f32)", 12, "precision", ""),
     ],
@@ -63,15 +64,19 @@ def test_a_fault_in_it_is_placed_and_explained(old, new, line, cause, node, by_h
     assert (fault.line, cause in fault.cause, node in (fault.node or "")) == (line, True, True)
 
 
+def test_a_mask_along_the_wrong_axis_is_placed_where_it_is_made(tiny):
+    edit(tiny, "[1 2]", "[1 3]")
+    (fault,) = verify(load(tiny)).faults
+    assert ("[1 3]" in fault.excerpt, fault.cause.startswith("the axes")) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [(lambda w: w * np.float32(1.01), "1.00% off"), (lambda w: w.T.copy(), "transposed")],
 )
 def test_a_wrong_weight_is_named_with_its_layer(change, cause, tiny):
-    weights, path = (
-        safetensors.numpy.load_file(file := tiny / "weights.safetensors"),
-        "layer.1.attention.output.weight",
-    )
+    weights = safetensors.numpy.load_file(file := tiny / "weights.safetensors")
+    path = "layer.1.attention.output.weight"
     safetensors.numpy.save_file(weights | {path: change(weights[path])}, file)
     (fault,) = verify(load(tiny)).faults
     assert (cause in fault.cause, fault.near, "p.attention.output" in fault.excerpt) == (
