@@ -19,7 +19,7 @@ from eshkol_qllm import new_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+SLOW = "verification.md", "qllm.md"
 
 
 def run_scheme(text):
@@ -32,7 +32,9 @@ def run_scheme(text):
             assert write(value) == claim[1], form.span.text
 
 
-@each_page
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, id=p.name, marks=[pytest.mark.full] * (p.name in SLOW)) for p in PAGES]
+)
 def test_the_examples_run(page, cli, tiny, evaluate):
     Path("tiny.onnx").rename("model.onnx")
     data = np.load(Path("data.npz").rename("train.npz"))
@@ -59,7 +61,7 @@ def test_the_examples_run(page, cli, tiny, evaluate):
                 Path(file).write_text(outcome.out, "utf-8")
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / (target or page.name)).read_text("utf-8")

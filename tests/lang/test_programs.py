@@ -59,6 +59,7 @@ def test_the_listed_onnx_procedures_work(cli):
         ("train_transformer", r"step 0: loss [12]\..*step 200: loss 0\.0.*agrees: #t"),
     ],
 )
+@pytest.mark.full
 def test_an_example_prints_what_it_sets_out_to(name, expected, cli):
     shutil.copytree(EXAMPLES, "examples")
     outcome = cli(f"run examples/{name}.esk")

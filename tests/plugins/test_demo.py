@@ -2,7 +2,10 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.full
 def test_the_demo_learns_its_task_and_prints_commands_that_can_be_repeated(cli):
     Path("eshkol-demo").mkdir()
     outcome = cli("demo")

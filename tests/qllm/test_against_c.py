@@ -138,6 +138,7 @@ def test_an_exact_port_differs_from_the_c_and_matches_the_exact_flax_model(c_pro
     assert eshkol_port.import_model("back.safetensors").source == eshkol_port.load("port").source
 
 
+@pytest.mark.full
 def test_a_wrong_window_is_found_at_the_longest_sequence(c_program, cli):
     c_program({"type": "sparse", "window": 20, "num_layers": 1}, "write=m.safetensors")
     cli("import m.safetensors -o port")

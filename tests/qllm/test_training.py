@@ -78,6 +78,7 @@ def test_dropout_draws_anew_in_each_step_and_only_in_training():
     assert min(np.diff(sorted([run.loss_before, *run.losses]))) > 1e-5
 
 
+@pytest.mark.full
 def test_a_qllm_trains_through_its_primitives(evaluate):
     first, last, drawn = Interpreter(registry.installed()).evaluate(
         """(require eshkol/xla eshkol/nn eshkol/qllm)
