@@ -63,12 +63,12 @@ def export(
     allow: Allow = "",
 ) -> None:
     """Write a model, as its source now defines it, in another format."""
-    from eshkol_port.verification.round_trip import export_verified
-
     if inputs and not verify:
         raise EshkolError("usage", "--inputs is only for --verify")
     model = open_model(folder, allow)
     if verify:
+        from eshkol_port.verification.round_trip import export_verified
+
         arrays = read_inputs(inputs, model) if inputs else None
         with quietly():
             report = export_verified(model, output, opset, force, arrays)

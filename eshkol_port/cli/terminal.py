@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
+from eshkol_lang.errors import aligned
+
 FAILED, REFUSED = 1, 2
 _LOGGED_UPDATES = 10
 # Names come from strangers' files, and must not drive the terminal.
@@ -30,11 +32,9 @@ def note(text: str) -> None:
     tell(f"note: {text}")
 
 
-def show_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        show(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+def show_table(rows: Iterable[Sequence[str]]) -> None:
+    for line in aligned(list(rows)):
+        show(line)
 
 
 def quietly() -> redirect_stdout:

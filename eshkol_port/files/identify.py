@@ -12,6 +12,7 @@ from eshkol_lang.errors import EshkolError, listing
 from eshkol_port.registry import Entry, Plugins
 
 LFS_POINTER = b"version https://git-lfs"
+AGAINST_HINT = "name a reference with --against FILE"
 
 _HEAD_LENGTH = 2**16
 _TO_ONNX = "export the model with torch.onnx.export, and import that"
@@ -83,8 +84,14 @@ def reference_for(path: Path, plugins: Plugins) -> Entry:
     found = _reader(path, plugins, [*plugins.all("reference"), *plugins.all("importer")], None)
     if all(entry.name != found.name for entry in plugins.all("reference")):
         message = f"{path} is in the format {found.name}, which has no computation to compare with"
-        raise EshkolError("no-reference", message, hint="name a reference with --against FILE")
+        raise EshkolError("no-reference", message, hint=AGAINST_HINT)
     return plugins.find("reference", found.name)
+
+
+def only_weights(path: Path) -> EshkolError:
+    """Return the error for a file that cannot be a reference."""
+    message = f"{path} holds only weights, so it has no computation to compare with"
+    return EshkolError("no-reference", message, hint=AGAINST_HINT)
 
 
 def _reader(path: Path, plugins: Plugins, readers: list[Entry], named: Entry | None) -> Entry:

@@ -159,8 +159,11 @@ class Model:
         opset = None if opset is None else whole_number("the opset", opset)
         exporter, record = exporter_for(path, registry.installed()).load(), cache(self._record)
         with output.new_file(path, force=force) as draft, jax.enable_x64(True):
-            exporter(Export(self._weights, self._provenance, record, opset), draft)
+            exporter(replace(self._as_export(opset), record=record), draft)
         return record.cache_info().misses > 0
+
+    def _as_export(self, opset: int | None = None) -> Export:
+        return Export(self._weights, self._provenance, self._record, opset)
 
     def _trained(self) -> dict[str, jax.Array]:
         return {path: a for path, a in self._weights.items() if self._roles[path] == "trained"}

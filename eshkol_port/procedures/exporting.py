@@ -39,7 +39,7 @@ Axes = dict[str, list[int | str]]
 def export_of(procedure: Procedure, samples: Sequence[Any], opset: int | None) -> Export:
     """Return what an exporter needs of `procedure`, for arguments like `samples`."""
     if model := model_of(procedure):
-        return Export(model._weights, model._provenance, model._record, opset)
+        return model._as_export(opset)
     call = _Call.of(procedure, samples)
     graph = call.record_freely()
     weights = {weight.name: weight.array for weight in graph.weights.values()}

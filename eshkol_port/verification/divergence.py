@@ -120,9 +120,8 @@ class Search:
                 return self._fault(step, cause, None)
         for step in sorted(seen.nearest.keys() & suspects, key=seen.nearest.__getitem__):
             best.setdefault(seen.nearest[step].position, step)
-        if not (missed := best.keys() - seen.taken) or len(self._pool.arrays) <= len(
-            seen.trial.theirs
-        ):
+        has_only_outputs = len(self._pool.arrays) <= len(seen.trial.theirs)
+        if has_only_outputs or not (missed := best.keys() - seen.taken):
             return None
         step = best[min(missed)]
         vague = "this line, or an earlier one for which the reference shows no value"
@@ -146,9 +145,10 @@ class Search:
         for operand in filter(seen.agreeing.__contains__, step.operands):
             start, shape = seen.agreeing[operand].position, operand.array.shape
             for position in [start, *self._free_after(start, operand.array.size)]:
-                theirs = self._pool.arrays[position].shape
+                if (theirs := self._pool.arrays[position].shape) == shape:
+                    continue
                 values = causes.with_operand(step, operand, operand.value.reshape(theirs))
-                if theirs != shape and any(self._cure(step, y) for y in values):
+                if any(self._cure(step, y) for y in values):
                     alike = ancestors([operand], {s for s in seen.steps if s.array.shape == shape})
                     cause = f"the axes: it is {show_shape(shape)}, and not {show_shape(theirs)}"
                     return self._fault(min(alike, key=seen.steps.index), cause, None)

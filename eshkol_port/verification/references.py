@@ -23,8 +23,6 @@ from eshkol_port.verification.other_model import OtherModel
 
 Arrays = Mapping[str, np.ndarray]
 
-_AGAINST_HINT = "name a reference with --against FILE"
-
 
 def find(model: Model, against: Any, name: str | None, allow: Collection[str] = ()) -> Reference:
     """`against` is a path or an object, and None for the original. `name` chooses its reader."""
@@ -70,12 +68,14 @@ def _reader(path: Path, name: str | None) -> Any:
 def _original(model: Model) -> Path:
     original = model._provenance.original
     if original is None or original.path is None:
-        raise EshkolError("no-reference", "this model records no original", hint=_AGAINST_HINT)
+        raise EshkolError(
+            "no-reference", "this model records no original", hint=identify.AGAINST_HINT
+        )
     data = {original.path.parent / name: digest for name, digest in original.data_sha256.items()}
     for path, digest in {original.path: original.sha256, **data}.items():
         if not path.is_file():
             message = f"the original is no longer at {path}"
-            raise EshkolError("reference", message, hint=_AGAINST_HINT)
+            raise EshkolError("reference", message, hint=identify.AGAINST_HINT)
         if identify.sha256(path) != digest:
             message = f"{path} is not the file that was imported: its SHA-256 differs"
             hint = f"to use it anyway, pass --against {original.path}"

@@ -10,7 +10,6 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port.files import output
-from eshkol_port.model.export import Export
 from eshkol_port.model.model import Model, import_model
 from eshkol_port.verification import references
 from eshkol_port.verification.report import Check, Report
@@ -47,7 +46,7 @@ def _check(model: Model, path: Path, inputs: Mapping[str, Any] | None) -> Report
 
 def _weights(model: Model, back: Model) -> Iterator[Check]:
     """A format may lose the names or the order, but not both."""
-    ours, theirs = (Export(m._weights, m._provenance, m._record).in_order() for m in (model, back))
+    ours, theirs = (m._as_export().in_order() for m in (model, back))
     by_name = dict(theirs)
     is_named = len(by_name) == len(theirs) and by_name.keys() == dict(ours).keys()
     for position, (name, array) in enumerate(ours):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from eshkol_lang.errors import counted
+from eshkol_lang.errors import aligned, counted
 from eshkol_port.verification.report import Check, Fault, Report
 
 _MOST_ALIKE = 12
@@ -27,7 +27,7 @@ def sections(report: Report) -> Iterator[tuple[str, list[Check]]]:
 def as_text(report: Report) -> str:
     lines = []
     for title, checks in sections(report):
-        lines += [f"{title}:", *_table(_rows(checks))]
+        lines += [f"{title}:", *(f"  {line}" for line in aligned(_rows(checks)))]
     for fault in report.faults:
         lines += ["", f"{fault.summary}:", f"  --> {fault.file}:{fault.line}", fault.excerpt]
         lines += [f"  {label}: {text}" for label, text in details(fault)]
@@ -67,11 +67,6 @@ def cells(check: Check) -> list[str]:
     if check.error is not None and check.tolerance is not None and check.status != "not checked":
         error = f"error {check.error:.1e} (limit {check.tolerance:.2g})"
     return ["FAIL" if check.status == "fail" else check.status, check.name, error]
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def conclusion(report: Report) -> str:

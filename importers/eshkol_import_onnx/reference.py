@@ -18,6 +18,7 @@ from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_fil
 from eshkol_import_onnx.precision import float_types
 from eshkol_import_onnx.tensors import elements
 from eshkol_lang.errors import EshkolError
+from eshkol_port.files.identify import only_weights
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -27,8 +28,7 @@ _FATAL_ONLY = 4
 class _OnnxFile:
     def __init__(self, path: Path) -> None:
         if holds_only_weights(proto := parse_file(path)):
-            message = f"{path} holds only weights, so it has no computation to compare with"
-            raise EshkolError("no-reference", message, hint="name a reference with --against FILE")
+            raise only_weights(path)
         self._path, self._model = path, load_model(proto, path)
         self.float_types = float_types(self._model)
         self.input_shapes = {

@@ -12,6 +12,7 @@ import numpy as np
 from eshkol_import_qllm.importer import contents_of
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
+from eshkol_port.files.identify import only_weights
 from eshkol_qllm.porting import check_tensors
 from eshkol_qllm.settings import assumptions
 from eshkol_references.jax_function import JaxFunction
@@ -23,8 +24,7 @@ class FlaxQllm:
     def __init__(self, path: Path, *, exact: bool = False) -> None:
         found = contents_of(path)
         if not (config := found.config):
-            message = f"{path} holds only weights, so it has no computation to compare with"
-            raise EshkolError("no-reference", message, hint="name a reference with --against FILE")
+            raise only_weights(path)
         exact = exact or config.exact
         check_tensors(config, found.types, str(path))
         try:

@@ -17,7 +17,6 @@ from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port import Model
 from eshkol_port._arguments import require
-from eshkol_port.model.export import Export
 from eshkol_port.model.model import require_model
 from eshkol_qllm.abi import CTensor, SharedLibrary, memory
 from eshkol_qllm.config import read_config
@@ -71,7 +70,7 @@ class TensorLibrary:
         """Put the model's weights into the tensors that `pointers` names: all of them, or none."""
         require_model(model)
         pointers = self._distinct(pointers)
-        weights = Export(model._weights, model._provenance, model._record).outside_weights()
+        weights = model._as_export().outside_weights()
         if odd := sorted(weights.keys() ^ pointers.keys()):
             message = f"there must be a pointer for each weight and no other, unlike {listing(odd)}"
             raise EshkolError("weights", message)

@@ -7,28 +7,21 @@ get their own version of each function in which they differ.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from eshkol_lang.data import Symbol
 from eshkol_lang.errors import Source
-from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, starts_with
+from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, names_in, starts_with
 from eshkol_lang.syntax.layout import Comment, flat
 from eshkol_lang.syntax.reader import read
+from eshkol_port.porting.spelling import brackets, name
+from eshkol_port.porting.spelling import form as call
 
 Settings = Mapping[str, Any]
 
 _KNOWN = "c"
 _LONGEST_INLINED = 60
-
-
-def name(text: str) -> Name:
-    return Name(Symbol(text))
-
-
-def call(head: str, *arguments: Form) -> Group:
-    return Group((name(head), *arguments))
 
 
 class Specialiser:
@@ -91,7 +84,7 @@ class Specialiser:
         versions += [flat(body)] * is_new
         number = versions.index(flat(body)) + 1
         own = function if number == 1 else f"{function}-{number}"
-        used = [each for each in given if each in {n.partition(".")[0] for n in _names(body)}]
+        used = [each for each in given if each in {n.partition(".")[0] for n in names_in(body)}]
         if is_new:
             header = call(own, *map(name, used))
             self.definitions += [*_comments(generic), call("define", header, body)]
@@ -102,7 +95,7 @@ class Specialiser:
         if len(set(map(flat, steps))) == 1:
             return call("fold", call("lambda", Group((x, name("layer"))), steps[0]), x, layers)
         bindings = (
-            Group((x, _substituted(step, {"layer": name(f"{flat(layers)}.{n}")})), opener="[")
+            brackets(x, _substituted(step, {"layer": name(f"{flat(layers)}.{n}")}))
             for n, step in enumerate(steps)
         )
         return call("let*", Group(tuple(bindings)), x)
@@ -116,14 +109,6 @@ def items(form: Form) -> tuple[Form, ...]:
 def _value(form: Form) -> Any:
     assert isinstance(form, Atom)
     return form.value
-
-
-def _names(form: Form) -> Iterator[str]:
-    if isinstance(form, Group):
-        for item in form.items:
-            yield from _names(item)
-    elif isinstance(form, Name):
-        yield form.text
 
 
 def _simplified(form: Group) -> Form:
@@ -145,7 +130,7 @@ def _simplified(form: Group) -> Form:
 
 def _can_inline(body: Form, arguments: Mapping[str, Form]) -> bool:
     """It must be short, bind nothing, read no field of an argument, and compute none twice."""
-    names = list(_names(body))
+    names = list(names_in(body))
     return (
         len(flat(body)) <= _LONGEST_INLINED
         and not {"let", "let*"} & set(names)

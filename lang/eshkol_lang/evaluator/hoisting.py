@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from eshkol_lang.data import Symbol
-from eshkol_lang.syntax.forms import Form, Group, Name, starts_with
+from eshkol_lang.syntax.forms import Form, Group, Name, names_in, starts_with
 
 # These change what later forms mean, so nothing moves past them.
 _BARRIERS = (
@@ -44,13 +44,13 @@ def _reordered(forms: list[Form], defined: set[str]) -> list[Form]:
         if (name := defined_name(form)) and name.name not in defined:
             defined.add(name.name)
             # A tensor type reads the sizes that were defined before it.
-            if _defines_procedure(form) and "Tensor" not in _names(form):
+            if _defines_procedure(form) and "Tensor" not in names_in(form):
                 movable[name.name] = position
     order = []
     for position, form in enumerate(forms):
         waiting = [] if _defines_procedure(form) or starts_with(form, ":") else [form]
         while waiting and movable:
-            needed = [movable.pop(each) for each in _names(waiting.pop()) if each in movable]
+            needed = [movable.pop(each) for each in names_in(waiting.pop()) if each in movable]
             waiting += (forms[at] for at in needed)
             order += needed
         order.append(position)
@@ -65,12 +65,3 @@ def _defines_procedure(form: Form) -> bool:
     if not starts_with(form, "define") or len(form.items) < 3:
         return False
     return isinstance(form.items[1], Group) or starts_with(form.items[-1], "lambda")
-
-
-def _names(form: Form) -> Iterator[str]:
-    waiting = [form]
-    while waiting:
-        if isinstance(part := waiting.pop(), Group):
-            waiting += part.items
-        elif isinstance(part, Name):
-            yield part.text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -68,6 +69,15 @@ def is_name(form: Form | None, text: str) -> bool:
 
 def starts_with(form: Form, text: str) -> TypeGuard[Group]:
     return isinstance(form, Group) and bool(form.items) and is_name(form.items[0], text)
+
+
+def names_in(form: Form) -> Iterator[str]:
+    waiting = [form]
+    while waiting:
+        if isinstance(part := waiting.pop(), Group):
+            waiting += part.items
+        elif isinstance(part, Name):
+            yield part.text
 
 
 def syntax_error(form: Form, message: str, hint: str | None = None) -> EshkolError:
