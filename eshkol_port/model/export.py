@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
-from eshkol_port.graph.graph import Graph
+from eshkol_lang.graph.graph import Graph
 from eshkol_port.model.port import Outside, Provenance
 from eshkol_port.registry import Entry, Plugins
 

@@ -16,13 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.library import random
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port import registry
 from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
-from eshkol_port.graph.graph import Graph
 from eshkol_port.model import folder, paths
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights

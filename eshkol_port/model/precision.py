@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.graph.graph import Graph
 
 _MAY_GROW = {ops.add, ops.subtract, ops.multiply, ops.power, ops.square, ops.product, ops.matmul}
 

@@ -15,6 +15,8 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import exports
 from eshkol_lang.evaluator.procedures import Closure, is_number
 from eshkol_lang.evaluator.scope import Cell
+from eshkol_lang.graph.graph import Graph, Weight
+from eshkol_lang.graph.recorder import recording
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.syntax.writer import mention
@@ -22,8 +24,6 @@ from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import operand
-from eshkol_port.graph.graph import Graph, Weight
-from eshkol_port.graph.recorder import recording
 from eshkol_port.model import paths
 from eshkol_port.model.inputs import Input
 from eshkol_port.model.port import SOURCE_FILE, Port

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from eshkol_lang.graph.extents import Extents, UnknownSize, Value
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.graph.extents import Extents, UnknownSize, Value
-from eshkol_port.graph.graph import Graph, Node
 from eshkol_port.porting.names import common_start
 
 _SMALLEST_BLOCK = 3

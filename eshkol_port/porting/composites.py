@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import Call
-from eshkol_port.graph.extents import Value
-from eshkol_port.graph.graph import Graph, Node
 from eshkol_port.porting.patterns import Made, Match, Named, Pattern, scalar
 
 Rewrite = Callable[[Match, Graph], Call | None]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.syntax.forms import Atom, Form
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_lang.tensors.op import Call
+from eshkol_lang.tensors.op import XLA, Call
 from eshkol_lang.tensors.sizes import Size
-from eshkol_port.graph.extents import Extent, Extents, Recipe, Value
-from eshkol_port.graph.graph import Graph, Node
 from eshkol_port.porting import names
 from eshkol_port.porting.bodies import Element, Variable, assemble
 from eshkol_port.porting.names import WEIGHTS, Namespace
@@ -26,6 +26,8 @@ class Surroundings:
         self, graph: Graph, paths: Mapping[Abstract, Path], sizes: Mapping[Size, str]
     ) -> None:
         self.paths, self.sizes = paths, sizes
+        self.modules = [XLA, *sorted({op.module for op in graph.ops()} - {XLA})]
+        self.reserved = [*sizes.values(), *(op.name for op in graph.ops())]
         self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
         for node, needed in graph.needs().items():
             for value in needed:
@@ -130,7 +132,7 @@ class FunctionWriter:
     def define(self, title: str, result: Form, taken: Iterable[str], *, typed: bool) -> Form:
         """Return the definition. Unless all are `typed`, only parameters that name a size are."""
         given = {self.references[value]: text for value, text in self.parameters.items()}
-        namespace = Namespace([*taken, *given.values(), *self.around.sizes.values()])
+        namespace = Namespace([*taken, *given.values(), *self.around.reserved])
         body = assemble(self.variables, result, given, namespace)  # type: ignore[arg-type]
         signature = (
             self._typed(value, text) if typed or value in self.measured else name(text)

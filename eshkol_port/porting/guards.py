@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from eshkol_lang import ops
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call
-from eshkol_port.graph.extents import Value
-from eshkol_port.graph.graph import Graph, Node
 from eshkol_port.porting.patterns import scalar
 
 # The parameter at which each op can go wrong, and a value at which it does not.

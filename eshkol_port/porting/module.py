@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.syntax.forms import Atom, Form, Group
 from eshkol_lang.syntax.layout import flat
 from eshkol_lang.tensors import dtypes
-from eshkol_port.graph.extents import Value
-from eshkol_port.graph.graph import Graph, Node
 from eshkol_port.porting import names
 from eshkol_port.porting.blocks import Block
 from eshkol_port.porting.bodies import Variable
@@ -44,7 +44,7 @@ class ModuleWriter:
         self.graph, self.around, self.outputs = graph, around, outputs
         parameters: dict[Value, str] = {graph.inputs[outside]: n for n, outside in inputs.items()}
         self.forward = FunctionWriter(around, parameters)
-        self.titles = Namespace([*inputs, *around.sizes.values(), CARRIED, LAYER])
+        self.titles = Namespace([*inputs, *around.reserved, CARRIED, LAYER])
         self.functions: dict[str, tuple[str, Form]] = {}
 
     def write(self, title: str, steps: Sequence[Node | Block]) -> Form:
@@ -68,7 +68,7 @@ class ModuleWriter:
         return form(
             "module",
             name(title),
-            form("require", name("eshkol/xla")),
+            *(form("require", name(module)) for module in self.around.modules),
             form("provide", name("forward")),
             *self._declarations(),
             *(definition for _, definition in self.functions.values()),
@@ -84,7 +84,7 @@ class ModuleWriter:
 
     def _outline(self, block: Block, carried: Value | None) -> _Use:
         home = self.around.home(block.nodes, block.scope)
-        local = Namespace(self.around.sizes.values())
+        local = Namespace(self.around.reserved)
         outer = [
             str(self.forward.references[v]) if v is not carried else CARRIED for v in block.inputs
         ]

@@ -10,9 +10,9 @@ from itertools import takewhile
 
 from eshkol_lang import ops
 from eshkol_lang.errors import Source
+from eshkol_lang.graph.graph import Node
 from eshkol_lang.interpreter import Interpreter
 from eshkol_lang.syntax.numerals import parse_number
-from eshkol_port.graph.graph import Node
 
 WEIGHTS = "p"
 

@@ -9,11 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 
 from eshkol_lang import ops
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
-from eshkol_port.graph.extents import Value
-from eshkol_port.graph.graph import Node
 
 _COMMUTATIVE = {ops.add, ops.multiply}
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.syntax.layout import lay_out
 from eshkol_lang.tensors.sizes import Size, Variable
-from eshkol_port.graph.graph import Graph
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
 from eshkol_port.porting.blocks import find_blocks
 from eshkol_port.porting.composites import recognise_composites
@@ -25,14 +25,14 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
     for simplify in PASSES:
         simplify(graph)
     paths = choose_paths(graph)
-    namespace, fields = Namespace(), Namespace()
+    namespace, fields = Namespace(op.name for op in graph.ops()), Namespace()
     inputs = {namespace.claim(outside, "input"): outside for outside in graph.inputs}
     sizes = {
         size: namespace.claim(outside, "size") for size, outside in _named_sizes(graph).items()
     }
     outputs = {fields.claim(outside, "output"): outside for outside in graph.outputs}
     around = Surroundings(graph, paths, sizes)
-    title = Namespace().claim(kebab(title), "model", "-")
+    title = Namespace(around.reserved).claim(kebab(title), "model", "-")
     drafts = (
         lay_out(
             ModuleWriter(graph, around, inputs, outputs).write(title, find_blocks(graph, depth))

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from eshkol_lang import ops
+from eshkol_lang.graph.graph import Graph, Node, Weight
 from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.graph.graph import Graph, Node, Weight
 from eshkol_port.porting.names import word
 
 Path = tuple[str, ...]

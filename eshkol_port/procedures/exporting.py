@@ -18,6 +18,8 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.annotations import TensorPattern
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import code_of
+from eshkol_lang.graph.graph import Graph, Weight
+from eshkol_lang.graph.recorder import recording
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import sizes
@@ -26,8 +28,6 @@ from eshkol_lang.tensors.sizes import is_capped
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of
 from eshkol_lang.transforms.points import is_numeric
-from eshkol_port.graph.graph import Graph, Weight
-from eshkol_port.graph.recorder import recording
 from eshkol_port.model.export import Export
 from eshkol_port.model.port import Provenance
 from eshkol_port.procedures.models import model_of

@@ -8,8 +8,8 @@ import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.tensors.sizes import Shape, show_shape
-from eshkol_port.graph.graph import Graph
 
 _ROUNDING = 1e-2  # Enough for bfloat16.
 _FEATURE_AXES = {ops.linear: -1, ops.conv: 1, ops.conv_transpose: 1}

@@ -10,11 +10,11 @@ import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import Size, Variable
-from eshkol_port.graph.graph import Graph
 from eshkol_port.model.inputs import Input
 from eshkol_port.model.model import Model
 

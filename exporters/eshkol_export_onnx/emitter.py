@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from eshkol_export_onnx import opsets
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
+from eshkol_lang.graph.recorder import unchanged
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
@@ -19,8 +22,6 @@ from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_lang.transforms.recording import as_simpler_ops
 from eshkol_onnx_ops.table import WRITERS
 from eshkol_onnx_ops.types import to_code
-from eshkol_port.graph.extents import Extent, Extents, Recipe, Value
-from eshkol_port.graph.recorder import unchanged
 from eshkol_port.plugin import Export
 
 _SIZE_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
@@ -70,6 +71,9 @@ class GraphEmitter:
         results, made = (result, written) if isinstance(result, list) else ([result], [written])
         self.values.update(zip(results, map(self._value, made), strict=True))
         self.extents.learn(results)
+        for each in results:
+            if isinstance(each, Abstract):
+                opsets.check_dtype(each.dtype, self.opset)
 
     def _lower(self, call: Call) -> Any:
         refusal = EshkolError("unsupported", f"{call.op.name} has no counterpart in ONNX")
@@ -90,13 +94,23 @@ class GraphEmitter:
         operands = [None if each is None else self._value(each) for each in inputs]
         while operands and operands[-1] is None:
             operands.pop()
+        if "." not in op_type:
+            known = tuple(x.dtype if isinstance(x, Abstract) else None for x in inputs)
+            opsets.check_node(op_type, self.opset, known[: len(operands)], tuple(attributes))
         key = op_type, *operands, outputs, *map(_attribute_key, attributes.items())
         if key not in self.made:
+            domain, _, op_type = op_type.rpartition(".")
+            self.graph.opset_imports.setdefault(domain, 1)
             settings = {
                 k: ir.tensor(v) if isinstance(v, np.ndarray) else v for k, v in attributes.items()
             }
             node = ir.node(
-                op_type, operands, settings, num_outputs=outputs or 1, name=self._fresh(op_type)
+                op_type,
+                operands,
+                settings,
+                domain=domain,
+                num_outputs=outputs or 1,
+                name=self._fresh(op_type),
             )
             for position, value in enumerate(node.outputs):
                 value.name = self._fresh(op_type) if position else node.name
@@ -112,14 +126,19 @@ class GraphEmitter:
 
     def needs_opset(self, opset: int, feature: str) -> None:
         if self.opset < opset:
-            message = f"opset {self.opset} cannot express {feature}"
-            raise EshkolError("unsupported", message, hint=f"export with --opset {opset}")
+            raise opsets.OpsetTooOld(self.opset, opset, feature)
+
+    def typed(self, result: ir.Value, dtype: dtypes.DType, shape: Sequence[Dim]) -> Abstract:
+        self.values[abstract := Abstract(dtype, tuple(shape))] = result
+        self.extents.learn([abstract])
+        return abstract
 
     def _value(self, value: Value | ir.Value) -> ir.Value:
         if isinstance(value, ir.Value):
             return value
         if value not in self.values:
             assert isinstance(value, Abstract)
+            opsets.check_dtype(value.dtype, self.opset)
             is_stored = value in self.recorded.weights
             self.values[value] = self._weight(value) if is_stored else self._literal(value)
         return self.values[value]
@@ -185,6 +204,7 @@ class GraphEmitter:
         return value
 
     def _described(self, value: ir.Value, abstract: Abstract) -> ir.Value:
+        opsets.check_dtype(abstract.dtype, self.opset)
         value.type = ir.TensorType(ir.DataType(to_code(abstract.dtype)))
         value.shape = ir.Shape([self._dimension(size) for size in abstract.shape])
         return value

@@ -9,12 +9,14 @@ import onnx
 import onnx_ir as ir
 
 from eshkol_export_onnx.emitter import GraphEmitter
+from eshkol_export_onnx.opsets import OpsetTooOld
 from eshkol_lang.errors import EshkolError
+from eshkol_onnx_ops.schemas import NEWEST_OPSET
 from eshkol_port.plugin import Export
 
 PRODUCER = "eshkol-port"
 OLDEST_OPSET = 17
-NEWEST_OPSET = 28
+NEWEST_RUNNABLE = 28
 """The newest that ONNX Runtime runs. The onnx library is ahead of it."""
 
 # Protobuf cannot hold 2 GiB, and the graph needs some of that.
@@ -22,8 +24,8 @@ _INLINE_BYTES = 2**31 - 2**26
 
 
 def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
-    opset = _opset(export)
-    graph = GraphEmitter(export, opset).build(path.stem)
+    graph = _graph(export, path.stem)
+    opset = graph.opset_imports[""]
     model = ir.Model(
         graph,
         ir_version=onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]),
@@ -38,10 +40,22 @@ def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
     ir.save(model, path, format="protobuf", external_data=data)
 
 
+def _graph(export: Export, title: str) -> ir.Graph:
+    """Unless the user chose the opset, it rises to what the model needs."""
+    opset = _opset(export)
+    while True:
+        try:
+            return GraphEmitter(export, opset).build(title)
+        except OpsetTooOld as refusal:
+            if export.opset is not None:
+                raise
+            opset = refusal.needed
+
+
 def _opset(export: Export) -> int:
     if export.opset is None:
         original = export.provenance.original
-        return min(max((original and original.opset) or 0, OLDEST_OPSET), NEWEST_OPSET)
+        return min(max((original and original.opset) or 0, OLDEST_OPSET), NEWEST_RUNNABLE)
     if not OLDEST_OPSET <= export.opset <= NEWEST_OPSET:
         hint = f"choose one from {OLDEST_OPSET} to {NEWEST_OPSET}"
         raise EshkolError("usage", f"cannot export at opset {export.opset}", hint=hint)

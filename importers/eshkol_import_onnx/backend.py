@@ -28,7 +28,7 @@ class PreparedModel(BackendRep):
         """Return the outputs, by position or by name, for inputs given in either way."""
         if not isinstance(inputs, Mapping):
             names = self.model.input_names
-            arrays = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            arrays = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
             if len(arrays) != len(names):
                 wanted = counted(len(names), "input")
                 raise EshkolError("input", f"the model takes {wanted}, got {len(arrays)}")

@@ -28,6 +28,10 @@ class OnnxModel:
     opset: int
     nodes: list[ir.Node]
 
+    @property
+    def opsets(self) -> dict[str, int]:
+        return {**self.content.opset_imports, "": self.opset}
+
 
 def invalid(path: Path, problem: str, hint: str = "export the model again") -> EshkolError:
     return EshkolError("invalid-model", f"{path}: {problem}", hint=hint)

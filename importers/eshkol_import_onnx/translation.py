@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 
 import numpy as np
 import onnx_ir as ir
@@ -15,14 +16,14 @@ from eshkol_import_onnx.scopes import scope_of
 from eshkol_import_onnx.tensors import elements
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.graph.graph import Graph, Weight
+from eshkol_lang.graph.recorder import recording
 from eshkol_lang.ops.inference import LITERAL_LIMIT
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.rules import Mismatch
 from eshkol_onnx_ops.table import Unsupported
 from eshkol_onnx_ops.types import to_dtype
-from eshkol_port.graph.graph import Graph, Weight
-from eshkol_port.graph.recorder import recording
 
 _CONSTANT_DTYPES = {
     "value_float": dtypes.F32,
@@ -126,9 +127,10 @@ class _Translation:
             self._store(node.outputs[0], self.stored[node.inputs[0]], is_initializer=True)
         else:
             results = self._read(node, inputs)
-            self.values.update(zip(node.outputs, results, strict=False))
-            for value in node.outputs[len(results) :]:
-                if value.uses() or value.is_graph_output():
+            for value, result in zip_longest(node.outputs, results[: len(node.outputs)]):
+                if result is not None:
+                    self.values[value] = result
+                elif value.uses() or value.is_graph_output():
                     raise Unsupported(f"the extra output {value.name}")
 
     def _is_merged_weight(self, node: ir.Node) -> bool:
@@ -145,12 +147,13 @@ class _Translation:
         raise Unsupported("a value that is not a dense tensor of numbers")
 
     def _read(self, node: ir.Node, inputs: Sequence[Abstract | None]) -> list[Abstract]:
-        reader = support.find_reader(node, self.model.opset)
+        operator = support.Operator.of(node, self.model.opsets)
+        reader = operator.reader
         assert reader is not None
-        support.check_against_schema(node, self.model.opset)
-        support.check_integer_inputs(node, inputs, self.model.opset)
+        support.check_against_schema(node, operator)
+        support.check_integer_inputs(operator, inputs)
         exact = any(value and value.dtype == dtypes.F64 for value in inputs)
-        keywords = support.keywords(node, reader, self.model, exact=exact)
+        keywords = support.keywords(node, operator, reader, self.model.path, exact=exact)
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         try:
@@ -159,11 +162,6 @@ class _Translation:
             raise Unsupported(f"{len(inputs)} inputs") from None
         result = reader.function(*inputs, **keywords)
         results = result if isinstance(result, list) else [result]
-        if (
-            inputs
-            and inputs[0]
-            and support.keeps_dtype(node, self.model.opset)
-            and results[0].dtype != inputs[0].dtype
-        ):
+        if inputs and inputs[0] and operator.keeps_dtype and results[0].dtype != inputs[0].dtype:
             raise Unsupported(f"an input of type {dtypes.name_of(inputs[0].dtype)}")
         return results

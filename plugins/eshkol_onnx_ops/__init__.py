@@ -3,6 +3,8 @@
 Importing this package fills the table.
 """
 
-from eshkol_onnx_ops import elementwise, extras, indexing, layers, reductions, spatial, structure
+import importlib
+import pkgutil
 
-__all__ = ["elementwise", "extras", "indexing", "layers", "reductions", "spatial", "structure"]
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -4,6 +4,8 @@ A reader translates one ONNX node by calling ops on abstract tensors. Inputs are
 arguments and attributes its keywords, so a setting that moved from one to the other needs one
 reader. An attribute that a reader does not name is refused unless it has its default value.
 
+An operator outside the default domain is known by its full name, as in `com.microsoft.Gelu`.
+
 A writer translates one call of an op. It makes ONNX nodes, or calls simpler ops.
 """
 
@@ -13,11 +15,13 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
 from eshkol_lang.tensors.sizes import Dim
@@ -31,12 +35,15 @@ class Unsupported(Exception):
 
 @dataclass(frozen=True)
 class Reader:
-    """`function` may also ask for `outputs`, the number that the node has, and for `opset`."""
+    """`function` may also ask for `outputs`, the number that the node has, and for `opset`.
+
+    It returns a tensor, or a list in which None is an output that it cannot give.
+    """
 
     since: int
     function: Callable[..., Any]
 
-    @property
+    @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
@@ -49,7 +56,13 @@ class Emitter(Protocol):
     def node(
         self, op_type: str, *inputs: Any, outputs: int | None = None, **attributes: Any
     ) -> Any:
-        """Add a node. Return its result, or a list of them if `outputs` is given."""
+        """Add a node. Return its result, or a list of them if `outputs` is given.
+
+        A node that the opset cannot express is refused, with the opset that can.
+        """
+
+    def typed(self, result: Any, dtype: dtypes.DType, shape: Sequence[Dim]) -> Abstract:
+        """Return a node's result as a tensor that ops can be called on."""
 
     def sizes(self, sizes: Dim | Sequence[Dim]) -> Any:
         """Return sizes as an int64 scalar or vector."""

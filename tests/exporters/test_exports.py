@@ -88,7 +88,7 @@ def test_what_cannot_be_written_is_refused(name, options, expected, gemm, tmp_pa
 def test_an_op_newer_than_the_opset_names_the_opset_that_has_it(tmp_path):
     body = "(define (forward p [x : (Tensor f32 [3])]) (pad x 1 :mode 'wrap))"
     with pytest.raises(EshkolError, match="--opset 19"):
-        load(handwritten(tmp_path, body)).export(tmp_path / "m.onnx")
+        load(handwritten(tmp_path, body)).export(tmp_path / "m.onnx", opset=18)
 
 
 def test_a_forward_without_outputs_is_not_exported(tmp_path):

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from importlib.resources.abc import Traversable
+from types import ModuleType
 from typing import Any
 
 from eshkol_lang.errors import Source
@@ -26,6 +27,7 @@ from eshkol_lang.library import (
     tensor,
     weights,
 )
+from eshkol_lang.ops import attention, bits, quantization, recurrent, signal, vision
 from eshkol_lang.syntax.reader import decode
 from eshkol_lang.tensors.op import Op
 from eshkol_lang.transforms import (
@@ -112,9 +114,25 @@ _AUTODIFF = {
     "stop-gradient": calculus.library["stop-gradient"],
 }
 
+_FAMILIES = {
+    "eshkol/attention": attention,
+    "eshkol/bits": bits,
+    "eshkol/quantization": quantization,
+    "eshkol/recurrent": recurrent,
+    "eshkol/signal": signal,
+    "eshkol/vision": vision,
+}
+
+
+def ops_of(module: str, home: ModuleType) -> list[Op]:
+    """Return the ops in a Python module that belong to the Eshkol `module`."""
+    return [each for each in vars(home).values() if isinstance(each, Op) and each.module == module]
+
+
 MODULES = {
     **{name: BuiltinModule() for name in scheme.PRELOADED_MODULES},
     **{name: BuiltinModule(file=file) for name, file in _FILES.items()},
+    **{name: BuiltinModule(ops=ops_of(name, home)) for name, home in _FAMILIES.items()},
     "random/random": BuiltinModule(includes=["random"]),
     "eshkol/autodiff": BuiltinModule(values=_AUTODIFF),
     "eshkol/xla": BuiltinModule(

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 
-from eshkol_lang import places
 from eshkol_lang.tensors import dtypes, rules, sizes
-from eshkol_lang.tensors.abstract import Abstract, TensorType, concrete
+from eshkol_lang.tensors.abstract import Abstract, TensorType, known_elements
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array, Index, Length
 from eshkol_lang.tensors.sizes import Dim, Shape
@@ -58,7 +57,4 @@ def to_integer(x: Index, /) -> int:
 
     Code in which it depends on an input's values is interpreted and not compiled.
     """
-    elements = concrete(x)
-    if elements is None:
-        raise places.stop("a size depends on the values of a tensor in")
-    return elements.item()
+    return known_elements(x).item()

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from eshkol_lang import places
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import Shape, Size, show_shape
 
@@ -70,6 +71,14 @@ def concrete(array: Any) -> np.ndarray | None:
     if isinstance(array, jax.core.Tracer):
         array = array.to_concrete_value()
     return None if array is None else np.asarray(array)
+
+
+def known_elements(array: Any) -> np.ndarray:
+    """Return the elements that decide a result's shape. Code that is being compiled stops here."""
+    elements = concrete(array)
+    if elements is None:
+        raise places.stop("a size depends on the values of a tensor in")
+    return elements
 
 
 def is_constant(array: Any) -> bool:

@@ -43,6 +43,9 @@ BY_NAME |= {
     re.sub(r"[a-z]+", lambda kind: _LONG[kind[0]], name): dtype for dtype, name in _NAMES.items()
 }
 
+STRING = BY_NAME["str"] = np.dtypes.StringDType()
+_NAMES[STRING] = "str"
+
 _widened: ContextVar[bool] = ContextVar("widened", default=False)
 
 
@@ -52,7 +55,7 @@ def name_of(dtype: DType) -> str:
 
 def is_supported(dtype: DType) -> bool:
     """Return whether a model's inputs and weights may have `dtype`."""
-    return dtype in _NAMES and dtype not in (F8, C64, C128)
+    return dtype in _NAMES and dtype not in (F8, C64, C128, STRING)
 
 
 def is_float(dtype: DType) -> bool:
@@ -93,6 +96,8 @@ def widened(is_on: bool = True) -> Iterator[None]:
 
 def in_effect(dtype: DType) -> DType:
     """Return what stands for `dtype` now: 32 bits if JAX's x64 is off, float64 if `widened`."""
+    if dtype == STRING:
+        return dtype
     if _widened.get() and is_inexact(dtype):
         return C128 if is_complex(dtype) else F64
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype))

@@ -7,7 +7,6 @@ handler computes with JAX. Others check, record or change the call.
 from __future__ import annotations
 
 import inspect
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,6 +35,8 @@ from eshkol_lang.tensors.parameters import (
 Domain = Literal["anything", "numbers", "floats", "integers", "booleans"]
 Rule = Callable[..., Any]
 
+XLA = "eshkol/xla"
+
 # A constant this small is computed while tracing, so that it can still serve as a size.
 _SMALL_CONSTANT = 64
 
@@ -43,7 +44,8 @@ _SMALL_CONSTANT = 64
 class Op:
     """A tensor operation: its name, its JAX function, and a rule for the type of its result.
 
-    An op that `is_foreign` runs outside XLA, in a precision of its own.
+    `module` is what source must require to call it. An op that `is_foreign` runs outside XLA, in a
+    precision of its own.
     """
 
     is_foreign = False
@@ -56,8 +58,9 @@ class Op:
         domain: Domain,
         fields: Mapping[str, str],
         takes_complex: bool = False,
+        module: str = XLA,
     ) -> None:
-        self.name = name
+        self.name, self.module = name, module
         self.function = function
         self.rule = rule
         self.domain = domain
@@ -105,6 +108,7 @@ def op(
     domain: Domain = "floats",
     fields: Mapping[str, str] | None = None,
     takes_complex: bool = False,
+    module: str = XLA,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op from a JAX function, whose annotations are its schema.
 
@@ -112,9 +116,9 @@ def op(
     returns the result's `TensorType`. `domain` limits the dtype that the `Array` arguments share;
     for "floats", integers become f32. `fields` maps the fields of a record of weights to the
     parameters that the record can stand in for. An op that `takes_complex` admits the complex
-    dtypes besides its domain.
+    dtypes besides its domain. `module` is the one that a port requires if it calls the op.
     """
-    return lambda function: Op(name, function, rule, domain, fields or {}, takes_complex)
+    return lambda function: Op(name, function, rule, domain, fields or {}, takes_complex, module)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +165,8 @@ Handler = Callable[[Call], Any]
 def execute(call: Call) -> Any:
     """Compute `call` with JAX. This is the default handler."""
     shape = getattr(call.result_type(), "shape", None)
-    small = shape is not None and math.prod(shape) <= _SMALL_CONSTANT
+    count = None if shape is None else sizes.product(shape)
+    small = isinstance(count, int) and count <= _SMALL_CONSTANT
     if small and all(is_constant(tensor) for _, tensor in call.tensors()):
         with jax.ensure_compile_time_eval():
             return compute(call)

@@ -11,12 +11,12 @@ from typing import Any
 
 from eshkol_lang import ops
 from eshkol_lang.errors import site
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import Call, handling
 from eshkol_lang.tensors.sizes import Size
-from eshkol_port.graph.graph import Graph, Node
 
 # These change nothing if they leave the type as it is.
 _KEEP_ORDER = {ops.cast, ops.reshape, ops.expand, ops.tile, ops.squeeze, ops.unsqueeze}

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eshkol_lang.errors import Span
+from eshkol_lang.graph.extents import Extents, Value, sizes_in
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call, Op
 from eshkol_lang.tensors.sizes import Dim, Size
-from eshkol_port.graph.extents import Extents, Value, sizes_in
 
 
 @dataclass(eq=False)
@@ -67,6 +67,9 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Abstract] = field(default_factory=dict)
     equations: list[tuple[Dim, Dim]] = field(default_factory=list)
+
+    def ops(self) -> set[Op]:
+        return {node.op for node in self.nodes}
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.values}

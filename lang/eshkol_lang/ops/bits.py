@@ -1,0 +1,1 @@
+"""The bits of a tensor's elements: the module `eshkol/bits`."""

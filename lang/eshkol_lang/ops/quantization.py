@@ -1,0 +1,1 @@
+"""Quantised numbers, and arithmetic on them: the module `eshkol/quantization`."""

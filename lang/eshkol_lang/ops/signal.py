@@ -1,0 +1,1 @@
+"""Fourier transforms, windows and filter banks: the module `eshkol/signal`."""

@@ -1,0 +1,1 @@
+"""Sampling images, and choosing among boxes: the module `eshkol/vision`."""
