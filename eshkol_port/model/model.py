@@ -35,14 +35,18 @@ from eshkol_port.model.program import Program
 StrPath = str | os.PathLike[str]
 
 
-def import_model(path: StrPath, *, format: str | None = None, exact: bool = False) -> Model:
+def import_model(
+    path: StrPath, *, format: str | None = None, exact: bool = False, dequantize: bool = False
+) -> Model:
     """Port the model in a file. Its `format` is told from its content unless you name it.
 
     With `exact`, the port has the mathematics where the original has an arithmetic of its own.
+    With `dequantize`, it has floats where the original is quantised, and so it can be trained.
     """
     path = as_path("the model", path)
     importer = identify.importer_for(path, registry.installed(), format)
-    options, read = {"exact": True} if exact else {}, importer.load()
+    switches, read = {"exact": exact, "dequantize": dequantize}, importer.load()
+    options = {name: True for name, is_on in switches.items() if is_on}
     if unknown := options.keys() - inspect.signature(read).parameters.keys():
         raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
     with jax.enable_x64(True):

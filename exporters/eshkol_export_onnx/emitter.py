@@ -16,7 +16,7 @@ from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.recorder import unchanged
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.abstract import Abstract, concrete, literal
 from eshkol_lang.tensors.op import Call, Op, handling
 from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_lang.transforms.recording import as_simpler_ops
@@ -127,6 +127,15 @@ class GraphEmitter:
     def needs_opset(self, opset: int, feature: str) -> None:
         if self.opset < opset:
             raise opsets.OpsetTooOld(self.opset, opset, feature)
+
+    def needs_domain(self, domain: str, version: int) -> None:
+        imports = self.graph.opset_imports
+        imports[domain] = max(imports.get(domain, 1), version)
+
+    def weight_array(self, weight: Abstract) -> np.ndarray | None:
+        if weight in self.recorded.weights:
+            return np.asarray(self.export.weights[self.recorded.weights[weight].name])
+        return concrete(weight)
 
     def typed(self, result: ir.Value, dtype: dtypes.DType, shape: Sequence[Dim]) -> Abstract:
         self.values[abstract := Abstract(dtype, tuple(shape))] = result

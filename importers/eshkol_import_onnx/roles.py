@@ -11,6 +11,8 @@ import onnx_ir as ir
 
 from eshkol_import_onnx.regularities import is_mask, is_positional, is_regular
 from eshkol_lang.tensors import dtypes
+from eshkol_onnx_ops.schemas import full_name
+from eshkol_onnx_ops.table import FIXED_INPUTS, WEIGHT_INPUTS
 from eshkol_port.porting.weights import is_anonymous
 
 Slot = tuple[str, int]
@@ -37,7 +39,7 @@ def _slots(**positions: tuple[int, ...]) -> set[Slot]:
 
 _NORMS = ("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization")
 _STATISTICS = _slots(BatchNormalization=(3, 4))
-_MUST_BE_FIXED = _slots(Resize=(1, 2), Upsample=(1,), Dropout=(1,), Range=(0, 1, 2))
+_MUST_BE_FIXED = FIXED_INPUTS | _slots(Resize=(1, 2), Upsample=(1,), Dropout=(1,), Range=(0, 1, 2))
 _SETTINGS = _slots(
     Pow=(1,),
     Clip=(1, 2),
@@ -46,7 +48,7 @@ _SETTINGS = _slots(
     Shape=(0,),
     **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), (0, 1)),
 )
-_LAYERS = _slots(
+_LAYERS = WEIGHT_INPUTS | _slots(
     MatMul=(1,),
     Gemm=(0, 1, 2),
     Conv=(1, 2),
@@ -136,7 +138,7 @@ def _uses(value: ir.Value) -> Iterator[Slot]:
             if (node.op_type, position) in _PASSING:
                 waiting.append(node.outputs[0])
             else:
-                yield node.op_type, position
+                yield full_name(node.domain, node.op_type), position
 
 
 def _is_bias(value: ir.Value, array: np.ndarray) -> bool:

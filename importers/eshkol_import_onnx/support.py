@@ -20,6 +20,13 @@ from eshkol_onnx_ops import schemas
 from eshkol_onnx_ops.schemas import Schema, plain
 from eshkol_onnx_ops.table import Reader, reader_for
 
+# ONNX Runtime's optimiser writes these into models older than the opsets that have them.
+_RUN_BEFORE_STANDARD = {
+    "LayerNormalization": 17,
+    "MeanVarianceNormalization": 9,
+    "ThresholdedRelu": 10,
+}
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -44,11 +51,13 @@ class Operator:
     @property
     def reader(self) -> Reader | None:
         is_too_new = self.schema is None and schemas.is_standard(self.name)
+        is_too_new &= self.name not in _RUN_BEFORE_STANDARD
         return None if is_too_new else reader_for(self.name, self.opset)
 
     @property
     def defaults(self) -> dict[str, Any]:
-        return schemas.defaults(self.name, self.opset)
+        opset = max(self.opset, _RUN_BEFORE_STANDARD.get(self.name, 1))
+        return schemas.defaults(self.name, opset)
 
     @property
     def keeps_dtype(self) -> bool:

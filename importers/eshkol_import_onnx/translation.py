@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
@@ -22,6 +23,7 @@ from eshkol_lang.ops.inference import LITERAL_LIMIT
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.rules import Mismatch
+from eshkol_onnx_ops import table
 from eshkol_onnx_ops.table import Unsupported
 from eshkol_onnx_ops.types import to_dtype
 
@@ -138,6 +140,11 @@ class _Translation:
         from_pytorch = self.model.content.producer_name == "pytorch" and node.op_type == "Identity"
         return from_pytorch and not scope_of(node) and not node.outputs[0].is_graph_output()
 
+    def _stored(self, node: ir.Node, field: str, array: np.ndarray, role: str) -> Abstract:
+        value = Abstract(array.dtype, array.shape)
+        self.graph.weights[value] = Weight(f"{node.name or node.op_type}.{field}", array, role)
+        return value
+
     def _constant(self, node: ir.Node) -> np.ndarray:
         for name, attribute in node.attributes.items():
             if name == "value" and attribute.type is ir.AttributeType.TENSOR:
@@ -160,7 +167,11 @@ class _Translation:
             reader.signature.bind(*inputs, **keywords)
         except TypeError:
             raise Unsupported(f"{len(inputs)} inputs") from None
-        result = reader.function(*inputs, **keywords)
+        token = table.store.set(partial(self._stored, node))
+        try:
+            result = reader.function(*inputs, **keywords)
+        finally:
+            table.store.reset(token)
         results = result if isinstance(result, list) else [result]
         if inputs and inputs[0] and operator.keeps_dtype and results[0].dtype != inputs[0].dtype:
             raise Unsupported(f"an input of type {dtypes.name_of(inputs[0].dtype)}")

@@ -14,6 +14,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -70,17 +71,38 @@ class Emitter(Protocol):
     def stored_transposed(self, weight: Abstract) -> Any | None:
         """Return the initializer whose transpose `weight` is, if there is one."""
 
+    def weight_array(self, weight: Abstract) -> np.ndarray | None:
+        """Return the elements of a weight or a literal, for an operator that takes attributes."""
+
+    def needs_domain(self, domain: str, version: int) -> None:
+        """Import a domain other than the default at `version` or later."""
+
     def needs_opset(self, opset: int, feature: str) -> None: ...
 
 
 READERS: defaultdict[str, list[Reader]] = defaultdict(list)
 WRITERS: dict[Op, Callable[..., Any]] = {}
+FIXED_INPUTS: set[tuple[str, int]] = set()
+WEIGHT_INPUTS: set[tuple[str, int]] = set()
+
+store: ContextVar[Callable[[str, np.ndarray, str], Abstract]] = ContextVar("store")
 
 
-def reads(*op_types: str, since: int = 1) -> Callable[[Function], Function]:
+def stored(name: str, array: np.ndarray, role: str) -> Abstract:
+    """Return an attribute's data as the weight `name` of the node that is being read."""
+    return store.get()(name, array, role)
+
+
+def reads(
+    *operators: str, since: int = 1, fixed: Sequence[int] = (), weights: Sequence[int] = ()
+) -> Callable[[Function], Function]:
+    """The floats stored at the input positions `fixed` never train; those at `weights` do."""
+
     def add(function: Function) -> Function:
-        for op_type in op_types:
-            READERS[op_type].append(Reader(since, function))
+        for operator in operators:
+            READERS[operator].append(Reader(since, function))
+            FIXED_INPUTS.update((operator, position) for position in fixed)
+            WEIGHT_INPUTS.update((operator, position) for position in weights)
         return function
 
     return add
