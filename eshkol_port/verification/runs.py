@@ -37,15 +37,13 @@ class Runs:
         self.given = {Key(False, path): x for path, x in model._weights.items()}
         self.given |= {Key(True, name): jnp.asarray(x) for name, x in inputs.items()}
         self.keys = [Key(False, path) for path in model._trained()]
-        self.keys += [Key(True, name) for name, x in inputs.items() if dtypes.is_float(x.dtype)]
+        self.keys += [Key(True, name) for name, x in inputs.items() if _is_real(x)]
         self._reverse, self._forward = Staged(self._pull), Staged(self._push)
 
     @cached_property
     def point(self) -> Point:
         """Every tensor, with the floats in float64."""
-        return {
-            k: x.astype(float) if dtypes.is_float(x.dtype) else x for k, x in self.given.items()
-        }
+        return {k: x.astype(float) if _is_real(x) else x for k, x in self.given.items()}
 
     def outputs(self, point: Point) -> dict[str, np.ndarray]:
         with dtypes.widened():
@@ -67,7 +65,7 @@ class Runs:
 
         Whole numbers stay: they are masks and counts, which no rounding changes.
         """
-        floats = {key: x for key, x in self.point.items() if dtypes.is_float(x.dtype)}
+        floats = {key: x for key, x in self.point.items() if _is_real(x)}
         for seed, signed in product(range(2), (size, -size)):
             random, moved = np.random.default_rng(seed), {}
             for key, x in zip(floats, map(np.asarray, floats.values()), strict=True):
@@ -113,3 +111,8 @@ def parted(point: Point) -> tuple[Arrays, Arrays]:
     """Return the weights and the inputs."""
     weights = {key.name: x for key, x in point.items() if not key.is_input}
     return weights, {key.name: x for key, x in point.items() if key.is_input}
+
+
+def _is_real(x: Any) -> bool:
+    """A narrow float is a code, as a quantised integer is: it has no slope and no rounding."""
+    return dtypes.is_float(x.dtype) and not dtypes.is_narrow(x.dtype)

@@ -12,6 +12,7 @@ _CODES = {
     dtype: onnx.helper.np_dtype_to_tensor_dtype(dtype)
     for dtype in filter(dtypes.is_supported, dtypes.BY_NAME.values())
 }
+_CODES[dtypes.STRING] = onnx.TensorProto.STRING
 _DTYPES: dict[int, dtypes.DType] = {code: dtype for dtype, code in _CODES.items()}
 
 
