@@ -1,0 +1,53 @@
+"""One node of any domain, with sizes that may be free, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support.models import assert_same_outputs, export, one_node, port, run_onnxruntime
+
+
+def node_model(operator, inputs, opset=17, outputs=1, free=None, **attributes):
+    """Like `one_node`. `free` names the sizes of the inputs, such as `{3: "batch"}` for each 3."""
+    domain, _, op_type = operator.rpartition(".")
+    given = {name: value for name, value in attributes.items() if value is not None}
+    model, feed = one_node(op_type, inputs, opset, outputs, **given)
+    if domain:
+        model.graph.node[0].domain = domain
+        model.opset_import.append(helper.make_opsetid(domain, 1))
+    for each in model.graph.input:
+        for dim in each.type.tensor_type.shape.dim:
+            if dim.dim_value in (free or {}):
+                dim.dim_param = free[dim.dim_value]
+    return model, feed
+
+
+def feed_of(inputs):
+    return {f"in{i}": x for i, x in enumerate(inputs) if isinstance(x, np.ndarray)}
+
+
+def assert_agrees(original, feeds, folder, opsets=(17,), tolerance=1e-5):
+    """The port, and its export at each opset, give what ONNX Runtime gives for the original."""
+    model = port(original, folder)
+    exports = [export(model, folder, opset=opset) for opset in opsets]
+    assert {node.domain for each in exports for node in each.graph.node} <= {""}
+    for feed in feeds:
+        expected = run_onnxruntime(original, feed)
+        assert_same_outputs(model(feed), expected, tolerance)
+        for exported in exports:
+            assert_same_outputs(run_onnxruntime(exported, feed), expected, tolerance)
+    return model
+
+
+def maybe(random, value):
+    return value if random.random() < 0.5 else None
+
+
+def pick(random, *choices):
+    return choices[random.integers(len(choices))]
+
+
+def seeds(quick, total):
+    """The first few run always, and the rest in the exhaustive sweep."""
+    rest = (pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(quick, total))
+    return [*range(quick), *rest]
