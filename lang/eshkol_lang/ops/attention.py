@@ -11,6 +11,7 @@ from jax import lax
 from eshkol_lang.ops.caches import extend_cache as extend_cache
 from eshkol_lang.ops.caches import write_cache as write_cache
 from eshkol_lang.ops.cells import checked_lengths
+from eshkol_lang.ops.linear_attention import linear_attention as linear_attention
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
 from eshkol_lang.tensors.op import op
