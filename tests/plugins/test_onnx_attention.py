@@ -11,6 +11,8 @@ from eshkol_lang.ops.attention import attention
 from support.layers import assert_agrees, feed_of, maybe, node_model, pick, seeds
 from support.models import export, handwritten, normal, port, run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 FREE = {3: "batch", 5: "queries", 7: "keys", 9: "past", 16: "total"}
 
 

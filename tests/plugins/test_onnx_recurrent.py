@@ -10,6 +10,8 @@ from eshkol_lang.ops.recurrent import lstm
 from support.layers import assert_agrees, feed_of, maybe, node_model, pick, seeds
 from support.models import normal, port
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 FUNCTIONS = {"RNN": 1, "GRU": 2, "LSTM": 3}
 NUMBERS = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 from support.models import assert_same_outputs, export, one_node, port, run_onnxruntime
 
@@ -12,6 +12,8 @@ def node_model(operator, inputs, opset=17, outputs=1, free=None, **attributes):
     domain, _, op_type = operator.rpartition(".")
     given = {name: value for name, value in attributes.items() if value is not None}
     model, feed = one_node(op_type, inputs, opset, outputs, **given)
+    for extra in model.graph.output[3:]:  # ONNX Runtime cannot always infer the type of these.
+        extra.type.tensor_type.elem_type = TensorProto.FLOAT
     if domain:
         model.graph.node[0].domain = domain
         model.opset_import.append(helper.make_opsetid(domain, 1))

@@ -67,7 +67,7 @@ def linear_attention(
     def by_time(x: Array | None, shape: tuple[int, ...]) -> Array | None:
         return x if x is None else jnp.moveaxis(jnp.broadcast_to(x.astype(wide), shape), -2, 0)
 
-    def turn(memory: Array, now: tuple[Any, ...]) -> tuple[Array, tuple[Array, Array | None]]:
+    def turn(memory: Array, now: tuple[Any, ...]) -> tuple[Array, Any]:
         query, key, value, fading, share = now
         memory = memory if fading is None else memory * jnp.exp(fading)[..., None]
         if share is not None:
