@@ -65,6 +65,7 @@ def _run_model(
     from eshkol_lang.tensors.abstract import type_of
     from eshkol_port.files import arrays
     from eshkol_port.files.output import check_file, new_file
+    from eshkol_port.model.inputs import flattened
 
     if output:
         check_file(output, force=force)
@@ -73,7 +74,8 @@ def _run_model(
         hint = f"pass --inputs IN.npz, holding {listing(model._program.inputs)}"
         raise EshkolError("input", "the model's inputs are missing", hint=hint)
     with quietly():
-        results = model(read_inputs(inputs, model) if inputs else {})
+        outputs = flattened(model(read_inputs(inputs, model) if inputs else {}))
+    results = {name: x.astype(str) if x.dtype == object else x for name, x in outputs.items()}
     if output:
         with new_file(output, force=force) as draft:
             arrays.write_npz(draft, results)

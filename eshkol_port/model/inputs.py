@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count, takewhile
 from typing import Any
 
 import jax
@@ -16,13 +17,26 @@ from eshkol_lang.tensors import dtypes
 
 @dataclass(frozen=True)
 class Input:
-    """A parameter of `forward`, under the name that it has outside."""
+    """A parameter of `forward`, under the name that it has outside.
+
+    `wrappers` may hold "Optional" and "List", and `pattern` is then that of the tensors inside.
+    """
 
     name: str
     pattern: TensorPattern | None
+    wrappers: tuple[str, ...] = ()
+
+    @property
+    def type(self) -> str | None:
+        return self.pattern and " ".join(
+            [*map(_WORDS.__getitem__, self.wrappers), self.pattern.text]
+        )
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.pattern.text})" if self.pattern else self.name
+        return f"{self.name} ({self.type})" if self.pattern else self.name
+
+
+_WORDS = {"Optional": "optional", "List": "list of"}
 
 
 def prepare(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -30,8 +44,9 @@ def prepare(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]
     arrays = converted(inputs, given)
     sizes: dict[str, Any] = {}
     for each in inputs:
-        if each.pattern:
-            each.pattern.check(f"the input {each.name}", arrays[each.name], sizes)
+        for array in jax.tree.leaves(arrays[each.name]):
+            if each.pattern:
+                each.pattern.check(f"the input {each.name}", array, sizes)
     return arrays
 
 
@@ -39,6 +54,7 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
     names = [each.name for each in inputs]
     if not isinstance(given, Mapping):
         raise EshkolError("input", f"a model takes a dict of arrays, keyed {listing(names)}")
+    given = _gathered(inputs, given)
     unknown = [name for name in given if name not in names]
     if missing := [each for each in inputs if each.name not in given]:
         subject = (
@@ -48,7 +64,50 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
     if unknown:
         hint = did_you_mean(str(unknown[0]), names) or f"its inputs: {listing(names)}"
         raise EshkolError("input", f"the model has no input {listing(unknown)}", hint=hint)
-    return {each.name: _in_dtype(each, given[each.name]) for each in inputs}
+    return {each.name: _as_declared(each, given[each.name]) for each in inputs}
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return only arrays, as a file holds them: a list's as `NAME.0` and so on, and no None."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, list):
+            flat |= {f"{name}.{position}": item for position, item in enumerate(value)}
+        elif value is not None:
+            flat[name] = value
+    return flat
+
+
+def _gathered(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `flattened`."""
+    values = dict(given)
+    for each in inputs:
+        if each.wrappers and each.name not in values:
+            keys = takewhile(values.__contains__, (f"{each.name}.{n}" for n in count()))
+            items = [values.pop(key) for key in keys] if "List" in each.wrappers else []
+            values[each.name] = items or (None if "Optional" in each.wrappers else [])
+    return values
+
+
+def _as_declared(expected: Input, value: Any) -> Any:
+    if value is None and "Optional" in expected.wrappers:
+        return None
+    if "List" not in expected.wrappers:
+        return _in_dtype(expected, value)
+    if not isinstance(value, list | tuple) and not np.ndim(value):
+        raise EshkolError("input", f"the input {expected.name} must be a list of arrays")
+    return [_in_dtype(expected, item) for item in value]
+
+
+def _as_strings(subject: str, value: Any) -> np.ndarray:
+    array = np.asarray(value, object)
+    try:
+        texts = [x.decode() if isinstance(x, bytes) else x for x in array.flat]
+    except UnicodeDecodeError:
+        raise EshkolError("input", f"{subject} holds bytes that are not UTF-8") from None
+    if not all(isinstance(text, str) for text in texts):
+        raise EshkolError("input", f"{subject} must hold strings")
+    return np.array(texts, dtypes.STRING).reshape(array.shape)
 
 
 def as_numbers(name: str, value: Any) -> Any:
@@ -64,6 +123,8 @@ def as_numbers(name: str, value: Any) -> Any:
 
 def _in_dtype(expected: Input, value: Any) -> Any:
     subject = f"the input {expected.name}"
+    if expected.pattern and expected.pattern.dtype == dtypes.STRING:
+        return _as_strings(subject, value)
     array = as_numbers(subject, value)
     declared = (expected.pattern and expected.pattern.dtype) or array.dtype
     dtype, name = dtypes.in_effect(declared), dtypes.name_of(declared)

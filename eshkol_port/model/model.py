@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import itertools
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -73,6 +74,11 @@ def require_model(model: Any) -> None:
     require(isinstance(model, Model), "the model", "a Model", model, hint)
 
 
+def _as_numpy(array: Any) -> np.ndarray:
+    """Strings come as Python objects, as they do from other runtimes."""
+    return np.asarray(array, object if array.dtype == dtypes.STRING else None)
+
+
 class Model:
     """Eshkol source with its weights. A model never changes; `with_params` gives another.
 
@@ -81,6 +87,7 @@ class Model:
 
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
+        self._seeds = itertools.count()
         self._guessed_roles, self._notes = port.guessed_roles, port.notes
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
@@ -108,17 +115,24 @@ class Model:
         """The weights that train, as dicts and lists that follow their paths."""
         return paths.as_pytree(self._trained())
 
-    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Return the outputs by name. This compiles once for each set of shapes, in 64 bits."""
-        with jax.enable_x64(True):
-            outputs = self._program.staged(self._weights, prepare(self._program.inputs, inputs))
-        return {name: np.asarray(array) for name, array in outputs.items()}
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name. This compiles once for each set of shapes, in 64 bits.
 
-    def apply(self, params: Any, inputs: Mapping[str, Any]) -> dict[str, jax.Array]:
+        A model that draws random numbers gets the seeds 0, 1, 2 and so on, one for each call.
+        """
+        with jax.enable_x64(True):
+            arrays = prepare(self._program.inputs, inputs)
+            outputs = self._program.staged(self._weights, arrays, random.key_of(next(self._seeds)))
+        return dict(jax.tree.map(_as_numpy, outputs))
+
+    def apply(
+        self, params: Any, inputs: Mapping[str, Any], *, key: jax.Array | None = None
+    ) -> dict[str, Any]:
         """Return the outputs for `params`, as a pure function for `jax.jit`, `grad` and `vmap`.
 
         It follows the caller's x64 setting. Where calling the model would raise because of an
-        input's values, such as an index out of range, its float outputs are NaN.
+        input's values, such as an index out of range, its float outputs are NaN. Any random draws
+        come from `key`, which is a key of JAX, or else are always the same.
         """
         if dtypes.in_effect(dtypes.F64) != dtypes.F64 and self._need_for_64_bits:
             raise EshkolError(
@@ -128,15 +142,17 @@ class Model:
             )
         weights = self._weights | self._checked(params)
         arrays = prepare(self._program.inputs, inputs)
-        outputs, failure = self._program.staged.unchecked(weights, arrays)
+        key = None if key is None else jax.random.key_data(key)
+        outputs, failure = self._program.staged.unchecked(weights, arrays, key)
         if failure is None:
             return dict(outputs)
         # A factor, unlike a selection, makes the gradients NaN too.
         poison = jnp.where(failure.code == 0, 1, jnp.nan)
-        return {
-            name: x * poison.astype(x.dtype) if dtypes.is_float(x.dtype) else x
-            for name, x in outputs.items()
-        }
+
+        def poisoned(x: Any) -> Any:
+            return x * poison.astype(x.dtype) if dtypes.is_float(x.dtype) else x
+
+        return dict(jax.tree.map(poisoned, outputs))
 
     def with_params(self, params: Any) -> Model:
         """Return this model with other values, of the same shapes, for the weights that train."""

@@ -20,7 +20,7 @@ def need_for_64_bits(graph: Graph) -> str | None:
     Indices, sizes and masks are safe. What is not: any float64, an integer that 32 bits cannot
     hold, and an integer result that is arithmetic on the inputs.
     """
-    operands = [tensor for node in graph.nodes for _, tensor in node.call.tensors()]
+    operands = [tensor for node in graph.all_nodes() for _, tensor in node.call.tensors()]
     values = [*graph.inputs.values(), *operands, *graph.outputs.values()]
     if any(value.dtype == dtypes.F64 and value.content is None for value in values):
         return "it computes in float64"
@@ -30,12 +30,13 @@ def need_for_64_bits(graph: Graph) -> str | None:
     data = set(graph.inputs.values())
     grown: set[Abstract] = set()
     for node in graph.nodes:
-        sources = {tensor for parameter, tensor in node.call.tensors() if parameter.kind != "index"}
+        indices = {tensor for parameter, tensor in node.call.tensors() if parameter.kind == "index"}
+        sources = set(node.operands) - indices
         for result in filter(_is_wide, node.tensors):
             data |= (
                 {result} if sources & data and node.op not in (ops.argmax, ops.argmin) else set()
             )
-            if result in data and (node.op in _MAY_GROW or sources & grown):
+            if result in data and (Graph(nodes=[node]).ops() & _MAY_GROW or sources & grown):
                 grown.add(result)
     names = [name for name, value in graph.outputs.items() if value in grown]
     return f"its output {names[0]} is 64-bit integer arithmetic" if names else None
@@ -48,5 +49,6 @@ def _is_wide(value: Abstract) -> bool:
 def _too_wide(array: Any) -> bool:
     if array is None or not _is_wide(array):
         return False
-    elements = np.asarray(array)
+    if (elements := np.asarray(array)).dtype == object:
+        return False
     return bool((elements.astype(f"{elements.dtype.kind}4") != elements).any())

@@ -5,30 +5,40 @@ from __future__ import annotations
 import posixpath
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import List, Record, Tensor, Values
+from eshkol_lang.data import List, Record, Tensor, TracedList, Values
 from eshkol_lang.errors import EshkolError, Source, counted, listing, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import exports
-from eshkol_lang.evaluator.procedures import Closure, is_number
+from eshkol_lang.evaluator.procedures import Closure, boxed, is_number
 from eshkol_lang.evaluator.scope import Cell
+from eshkol_lang.graph.control import as_one_value
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.graph.recorder import recording
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter
+from eshkol_lang.library import random
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, sizes
-from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.abstract import Abstract, TensorType
+from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, instance
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import operand
+from eshkol_lang.transforms import modes
 from eshkol_port.model import paths
 from eshkol_port.model.inputs import Input
 from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.staged import Staged
 from eshkol_port.registry import Plugins
+
+
+def _input(outside: str, name: str, forward: Closure) -> Input:
+    wrappers, pattern = forward.code.wrapped_types.get(name) or ((), forward.code.types.get(name))
+    return Input(outside, pattern, wrappers)
 
 
 class Program:
@@ -56,7 +66,7 @@ class Program:
         self.forward = forward
         self.declarations = interpreter.weights
         self.inputs = [
-            Input(port.provenance.inputs.get(name, name), forward.code.types.get(name))
+            _input(port.provenance.inputs.get(name, name), name, forward)
             for name in forward.code.required[1:]
         ]
         self.staged = Staged(self.evaluate)
@@ -67,12 +77,18 @@ class Program:
         return self._sources.get(beside) or self._sources.get(f"{name}.esk")
 
     def evaluate(
-        self, weights: Mapping[str, Any], inputs: Mapping[str, Any]
+        self, weights: Mapping[str, Any], inputs: Mapping[str, Any], key: Any = None
     ) -> OrderedDict[str, Any]:
-        """Run `forward` under the current handler. JAX keeps the order of an `OrderedDict`."""
-        arguments = [Tensor(inputs[each.name]) for each in self.inputs]
+        """Run `forward` under the current handler. JAX keeps the order of an `OrderedDict`.
+
+        Random draws start from `key`, or from the seed 0, unless a training step makes them.
+        """
+        arguments = [
+            False if inputs[x.name] is None else boxed(inputs[x.name]) for x in self.inputs
+        ]
         site.span = self.forward.code.span
-        result = machine.call(self.forward, paths.as_record(weights), *arguments)
+        with nullcontext() if "training" in modes.current() else random.generating(key):
+            result = machine.call(self.forward, paths.as_record(weights), *arguments)
         if not (named := self._named(result)):
             raise self._bad_result("forward returns no output")
         return OrderedDict((name, self._array(name, value)) for name, value in named)
@@ -91,8 +107,12 @@ class Program:
         return list(zip(names, values, strict=True))
 
     def _array(self, name: str, value: Any) -> Any:
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor | TracedList):
             return value.array
+        if value is False:
+            return None
+        if isinstance(value, List) and all(isinstance(item, Tensor) for item in value):
+            return [item.array for item in value]
         if is_number(value):
             numbers = operand(value)
             return as_array(numbers, dtypes.in_effect(numbers.natural_dtype))
@@ -109,29 +129,30 @@ class Program:
         graph.inputs = {each.name: self._abstract(each, free) for each in self.inputs}
         abstract = {path: Abstract(array.dtype, array.shape) for path, array in weights.items()}
         graph.weights = {abstract[p]: Weight(p, array, roles[p]) for p, array in weights.items()}
-        with places.tracing("exported or inspected"), recording(graph):
+        with places.tracing("exported or inspected"), recording(graph) as recorder:
             outputs = self.evaluate(abstract, graph.inputs)
-        graph.outputs = {
-            n: x if isinstance(x, Abstract) else literal(x) for n, x in outputs.items()
-        }
+            values = (
+                as_one_value(tuple(x) if isinstance(x, list) else x) for x in outputs.values()
+            )
+            graph.outputs = dict(zip(outputs, recorder.checked(list(values)), strict=True))
         graph.remove_dead_nodes()
         return graph
 
     def _abstract(self, given: Input, free: dict[str, sizes.Size]) -> Abstract:
         pattern = given.pattern
-        if not pattern or not pattern.dtype or pattern.shape is None or ... in pattern.shape:
+        if not pattern or not pattern.dtype or pattern.shape is None or ... in pattern.shape[1:]:
             raise places.TraceStopped(
                 "model",
                 f"the input {given.name} has no declared dtype and rank",
                 span=self.forward.code.span,
                 hint="annotate it, as in [x : (Tensor f32 [batch 10])]",
             )
-        shape = (
+        shape = tuple(
             free.setdefault(extent.text, sizes.variable(extent.text))
             if isinstance(extent, Name)
             else extent
-            if isinstance(extent, int)
-            else sizes.variable()
             for extent in pattern.shape
         )
-        return Abstract(pattern.dtype, tuple(shape))
+        type_: Any = Unranked(pattern.dtype) if ... in shape else TensorType(pattern.dtype, shape)  # type: ignore[arg-type]
+        type_ = ListType(pattern.dtype, type_) if "List" in given.wrappers else type_
+        return instance(OptionalType(type_) if "Optional" in given.wrappers else type_)

@@ -15,6 +15,10 @@ from eshkol_lang.tensors.abstract import concrete
 from eshkol_lang.transforms import modes
 
 
+def _holds_strings(tree: Any) -> bool:
+    return any(getattr(leaf, "dtype", None) == dtypes.STRING for leaf in jax.tree.leaves(tree))
+
+
 class Staged:
     """`stopped` is why the function is interpreted, once that has been found out."""
 
@@ -34,7 +38,10 @@ class Staged:
 
     def _traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
         with places.tracing("compiled", staged=True):
-            return failures.collect(lambda: self.function(*arguments))
+            result = failures.collect(lambda: self.function(*arguments))
+            if _holds_strings(result):
+                raise places.stop("a string is a result of")
+            return result
 
     def __call__(self, *arguments: Any) -> Any:
         result, failure = self.unchecked(*arguments)
@@ -53,7 +60,7 @@ class Staged:
         # Only a differentiation has tracers with values.
         mode: modes.Mode = "reverse" if has_values else "unknown"
         with modes.differentiating(mode) if tracers else nullcontext():
-            if self.stopped is None:
+            if self.stopped is None and not _holds_strings(arguments):
                 try:
                     return self._compiled(
                         (dtypes.in_effect(dtypes.F32), modes.current()), *arguments

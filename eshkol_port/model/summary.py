@@ -7,7 +7,7 @@ from typing import Any
 
 from eshkol_lang.places import TraceStopped
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import type_of
+from eshkol_lang.tensors.containers import full_type
 from eshkol_port.model.model import Model
 
 
@@ -25,9 +25,9 @@ def summarize(model: Model) -> dict[str, Any]:
     return {
         "original": original and vars(original) | {"path": original.path and str(original.path)},
         "trained_steps": provenance.trained_steps,
-        "inputs": {each.name: each.pattern and each.pattern.text for each in model._program.inputs},
-        "outputs": graph and {name: str(type_of(value)) for name, value in graph.outputs.items()},
-        "ops": graph and dict(Counter(node.op.name for node in graph.nodes).most_common()),
+        "inputs": {each.name: each.type for each in model._program.inputs},
+        "outputs": graph and {name: str(full_type(value)) for name, value in graph.outputs.items()},
+        "ops": graph and dict(Counter(node.op.name for node in graph.all_nodes()).most_common()),
         "unknown": unknown,
         "weights": {
             path: {

@@ -50,7 +50,7 @@ def find_blocks(graph: Graph, depth: int) -> list[Node | Block]:
             inputs = sorted(
                 _inputs(body, graph, needs), key=lambda v: (v not in weighted, -order[v])
             )
-            if isinstance(results[0], Abstract):
+            if type(results[0]) is Abstract:
                 steps += [*(n for n in run if n in shared), Block(scope, body, inputs, results[0])]
                 continue
         steps += run

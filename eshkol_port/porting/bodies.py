@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eshkol_lang.syntax.forms import Atom, Form, Group, starts_with
-from eshkol_lang.syntax.layout import flat
+from eshkol_lang.syntax.layout import flat, must_break
 from eshkol_port.porting.names import Namespace
 from eshkol_port.porting.spelling import brackets, form, name
 
@@ -18,7 +18,7 @@ _EXPRESSION_WIDTH = 76
 class Variable:
     """Stands in an `Atom` until it is named. One that `stays` is never nested in its reader.
 
-    A parameter, of the function or of a `lambda` in it, has no value.
+    A parameter, of the function or of a `lambda` or a loop in it, has no value.
     """
 
     wanted: str
@@ -40,23 +40,35 @@ class Element:
         return f"{self.variable}.{self.position}"
 
 
-def assemble(
-    variables: Sequence[Variable], result: Form, given: Mapping[Variable, str], names: Namespace
-) -> Form:
-    """Return `result` inside the bindings that it needs. `given` are the parameters' names."""
+@dataclass(frozen=True)
+class _Binding:
+    variable: Variable
+
+    def __str__(self) -> str:
+        return str(self.variable)
+
+
+def binding(variable: Variable) -> Atom:
+    """Return what stands where a `lambda` or a named `let` binds `variable`."""
+    return Atom(_Binding(variable))
+
+
+def assemble(variables: Sequence[Variable], result: Form) -> Form:
+    """Return `result` inside the bindings that it needs."""
     uses = Counter(v for each in (*(v.value for v in variables), result) for v in _reads(each))
     bound: dict[Variable, Form] = {}
 
     def nest(expression: Form) -> Form:
         """Put in the values that only this expression reads, shortest first, while they fit."""
         is_bare = isinstance(expression, Atom) and isinstance(expression.value, Variable)
-        repeated = _read_in_lambdas(expression)
+        deferred = _read_later(expression)
         candidates = [
-            v for v in _reads(expression) if v in bound and uses[v] == 1 and v not in repeated
+            v for v in _reads(expression) if v in bound and uses[v] == 1 and v not in deferred
         ]
         for variable in sorted(candidates, key=lambda v: len(flat(bound[v]))):
             trial = _substituted(expression, {variable: bound[variable]})
-            if is_bare or (not variable.stays and len(flat(trial)) <= _EXPRESSION_WIDTH):
+            fits = len(flat(_first_part(trial))) <= _EXPRESSION_WIDTH
+            if is_bare or (fits and not variable.stays and not must_break(bound[variable])):
                 expression = trial
                 del bound[variable]
         return expression
@@ -64,34 +76,30 @@ def assemble(
     for variable in variables:
         assert variable.value is not None
         bound[variable] = nest(variable.value)
-    return _named(bound, nest(result), {v: name(text) for v, text in given.items()}, names)
+    result = nest(result)
+    bindings = Group(tuple(brackets(binding(each), value) for each, value in bound.items()))
+    return form("let*" if len(bound) > 1 else "let", bindings, result) if bound else result
 
 
-def _named(
-    bound: Mapping[Variable, Form], result: Form, known: dict[Variable, Form], names: Namespace
-) -> Form:
-    """Name each variable. A name is free again once its last reader has run."""
-    last_reader = {read: each for each, value in bound.items() for read in _reads(value)}
-    for read in _reads(result):
-        last_reader.pop(read, None)
+def _parts(expression: Form) -> tuple[Sequence[Form], Sequence[Form]]:
+    """Return the parts that are evaluated at once, and those that may be later, or never."""
+    items = expression.items if isinstance(expression, Group) else ()
+    is_loop = starts_with(expression, "let") and isinstance(items[1], Atom)
+    first = (
+        3 if is_loop else 2 if any(starts_with(expression, h) for h in ("if", "lambda")) else None
+    )
+    return (items[:first], items[first:]) if first else (items, ())
 
-    def spelled(expression: Form) -> Form:
-        reads = dict.fromkeys(_reads(expression))
-        inner = Namespace(flat(known[v]) for v in _read_in_lambdas(expression) if v in known)
-        own = {v: name(inner.claim(v.wanted, "in", "-")) for v in reads if v not in known}
-        return _substituted(expression, {v: known[v] for v in reads if v in known} | own)
 
-    bindings = []
-    for variable, value in bound.items():
-        expression = spelled(value)
-        for read in _reads(value):
-            if read in known and last_reader.get(read) is variable:
-                names.release(flat(known[read]))
-        known[variable] = name(names.claim(variable.wanted, "out", "-"))
-        bindings.append(brackets(known[variable], expression))
-    if not bindings:
-        return spelled(result)
-    return form("let*" if bindings[1:] else "let", Group(tuple(bindings)), spelled(result))
+def _first_part(expression: Form) -> Form:
+    if not isinstance(expression, Group):
+        return expression
+    return replace(expression, items=tuple(map(_first_part, _parts(expression)[0])))
+
+
+def _read_later(expression: Form) -> set[Variable]:
+    now, later = _parts(expression)
+    return {v for part in later for v in _reads(part)} | {v for p in now for v in _read_later(p)}
 
 
 def _reads(expression: Form | None) -> Iterator[Variable]:
@@ -103,17 +111,63 @@ def _reads(expression: Form | None) -> Iterator[Variable]:
         yield value.variable if isinstance(value, Element) else value
 
 
-def _read_in_lambdas(expression: Form) -> set[Variable]:
-    if starts_with(expression, "lambda"):
-        return set(_reads(expression))
-    items = expression.items if isinstance(expression, Group) else ()
-    return {variable for item in items for variable in _read_in_lambdas(item)}
-
-
 def _substituted(expression: Form, forms: Mapping[Variable, Form]) -> Form:
     if isinstance(expression, Group):
         return replace(expression, items=tuple(_substituted(i, forms) for i in expression.items))
     value = expression.value if isinstance(expression, Atom) else None
-    if isinstance(value, Element) and value.variable in forms:
-        return name(f"{flat(forms[value.variable])}.{value.position}")
     return forms.get(value, expression) if isinstance(value, Variable) else expression
+
+
+class Naming:
+    """Gives each variable a name that hides no `reserved` one, and none that is still read."""
+
+    def __init__(self, given: Mapping[Variable, str], reserved: Collection[str]) -> None:
+        self.names, self.reserved = dict(given), reserved
+
+    def __call__(self, expression: Form) -> Form:
+        match expression:
+            case Atom(value=Variable() as variable) | Atom(value=_Binding(variable)):
+                return name(self.names[variable])
+            case Atom(value=Element(variable, position)):
+                return name(f"{self.names[variable]}.{position}")
+            case Group(items=[_, Group() as bindings, body]) if _is_let(expression):
+                self._name_in_turn(bindings, body)
+            case Group(items=[_, *header, body]) if _binds(expression):
+                free = self._namespace([body])
+                for variable in _bound_by(header):
+                    self.names[variable] = free.claim(variable.wanted, "in", "-")
+        if not isinstance(expression, Group):
+            return expression
+        return replace(expression, items=tuple(map(self, expression.items)))
+
+    def _namespace(self, forms: Sequence[Form]) -> Namespace:
+        read = (self.names[v] for each in forms for v in _reads(each) if v in self.names)
+        return Namespace([*self.reserved, *read])
+
+    def _name_in_turn(self, bindings: Group, body: Form) -> None:
+        """A name is free again once its last reader has run."""
+        free = self._namespace([bindings, body])
+        pairs = [each.items for each in bindings.items if isinstance(each, Group)]
+        last_reader = {v: value for _, value in [*pairs, (body, body)] for v in _reads(value)}
+        for bound, value in pairs:
+            for read in _reads(value):
+                if read in self.names and last_reader[read] is value:
+                    free.release(self.names[read], keeping=self.reserved)
+            (variable,) = _bound_by([bound])
+            self.names[variable] = free.claim(variable.wanted, "out", "-")
+
+
+def _is_let(expression: Form) -> bool:
+    return starts_with(expression, "let") or starts_with(expression, "let*")
+
+
+def _binds(expression: Form) -> bool:
+    return starts_with(expression, "let") or starts_with(expression, "lambda")
+
+
+def _bound_by(forms: Sequence[Form]) -> Iterator[Variable]:
+    for each in forms:
+        if isinstance(each, Atom) and isinstance(each.value, _Binding):
+            yield each.value.variable
+        elif isinstance(each, Group):
+            yield from _bound_by(each.items[:1] if each.opener == "[" else each.items)

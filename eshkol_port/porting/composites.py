@@ -41,7 +41,7 @@ def recognise_composites(graph: Graph) -> None:
 
 
 def _fitting(rewrite: Rewrite, match: Match, graph: Graph, result: Abstract) -> Call | None:
-    with suppress(EshkolError):
+    with suppress(EshkolError, rules.Mismatch):
         call = rewrite(match, graph)
         if call and call.result_type() == type_of(result):
             return abstracted(call)

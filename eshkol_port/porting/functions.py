@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.syntax.forms import Atom, Form
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, full_type
 from eshkol_lang.tensors.op import XLA, Call
 from eshkol_lang.tensors.sizes import Size
-from eshkol_port.porting import names
-from eshkol_port.porting.bodies import Element, Variable, assemble
-from eshkol_port.porting.names import WEIGHTS, Namespace
-from eshkol_port.porting.spelling import brackets, form, name, spell_call
+from eshkol_port.porting import flow, names
+from eshkol_port.porting.bodies import Element, Naming, Variable, assemble
+from eshkol_port.porting.names import WEIGHTS
+from eshkol_port.porting.spelling import brackets, form, name, spell_call, spell_tensor
 from eshkol_port.porting.weights import Path
 
 
@@ -27,9 +30,9 @@ class Surroundings:
     ) -> None:
         self.paths, self.sizes = paths, sizes
         self.modules = [XLA, *sorted({op.module for op in graph.ops()} - {XLA})]
-        self.reserved = [*sizes.values(), *(op.name for op in graph.ops())]
+        self.reserved = [*sizes.values(), *(op.name for op in graph.ops() if op.module != XLA)]
         self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
-        for node, needed in graph.needs().items():
+        for node, needed in (pair for each in graph.graphs() for pair in each.needs().items()):
             for value in needed:
                 self.readers[value].append(node)
         self.children: defaultdict[Path, set[str]] = defaultdict(set)
@@ -95,14 +98,31 @@ class FunctionWriter:
         return self.weights(home) if len(self.around.children[home]) == len(given) else None
 
     def add_node(self, node: Node) -> None:
-        variable = Variable(self._name_for(node), spell_call(node.call, self))
-        if isinstance(node.result, list):
+        spell = flow.FORMS.get(node.op)
+        expression = spell(node, self) if spell else spell_call(node.call, self)
+        variable = Variable(self._name_for(node), expression)
+        if isinstance(results := flow.kept_results(node, self), list):
             variable.stays = True
-            self.references |= {part: Element(variable, i) for i, part in enumerate(node.result)}
+            self.references |= {part: Element(variable, i) for i, part in enumerate(results)}
         else:
-            self.references[node.result] = variable
+            self.references[results] = variable
         self.variables.append(variable)
-        self.extents.learn(node.values)
+        self.extents.learn(results if isinstance(results, list) else [results])
+
+    def inside(
+        self,
+        graph: Graph,
+        parameters: Mapping[Value, Variable],
+        finish: Callable[[list[Form]], Form],
+    ) -> Form:
+        """Return a subgraph as an expression, whose value `finish` makes of the outputs."""
+        inner = copy.copy(self)
+        inner.references, inner.variables = {**self.references, **parameters}, []
+        inner.extents = self.extents.extended(parameters)
+        for node in graph.nodes:
+            inner.add_node(node)
+        outputs = [spell_tensor(value, inner) for value in graph.outputs.values()]
+        return assemble(inner.variables, finish(outputs))
 
     def add_value(self, value: Abstract, variable: Variable) -> None:
         self.references[value] = variable
@@ -114,6 +134,8 @@ class FunctionWriter:
         readers = [user for value in node.values for user in self.around.readers[value] if user]
         shared = len(names.common_start([node.scope, *(reader.scope for reader in readers)]))
         left = [part for part in node.scope[max(shared, self.depth) :] if not part.isdigit()]
+        if node.subgraphs and not left:
+            return names.noun(node)
         sources = [self._called(value) for value in node.operands if value.content is None]
         if sources and all("mask" in source.lower() for source in sources):
             return "mask"
@@ -132,8 +154,8 @@ class FunctionWriter:
     def define(self, title: str, result: Form, taken: Iterable[str], *, typed: bool) -> Form:
         """Return the definition. Unless all are `typed`, only parameters that name a size are."""
         given = {self.references[value]: text for value, text in self.parameters.items()}
-        namespace = Namespace([*taken, *given.values(), *self.around.reserved])
-        body = assemble(self.variables, result, given, namespace)  # type: ignore[arg-type]
+        naming = Naming(given, [*taken, *self.around.reserved])  # type: ignore[arg-type]
+        body = naming(assemble(self.variables, result))
         signature = (
             self._typed(value, text) if typed or value in self.measured else name(text)
             for value, text in self.parameters.items()
@@ -142,9 +164,16 @@ class FunctionWriter:
 
     def _typed(self, value: Value, text: str) -> Form:
         assert isinstance(value, Abstract)
-        extents: Sequence[Form] = [
+        return brackets(name(text), name(":"), self._type(full_type(value)))
+
+    def _type(self, type_: Any) -> Form:
+        if isinstance(type_, OptionalType):
+            return form("Optional", self._type(type_.inner))
+        if isinstance(type_, ListType):
+            return form("List", self._type(type_.item))
+        extents = (
             Atom(size) if isinstance(size, int) else name(self.around.sizes.get(size, "?"))
-            for size in value.shape
-        ]
-        type_ = form("Tensor", name(dtypes.name_of(value.dtype)), brackets(*extents))
-        return brackets(name(text), name(":"), type_)
+            for size in getattr(type_, "shape", ())
+        )
+        shape = brackets(name("...")) if isinstance(type_, Unranked) else brackets(*extents)
+        return form("Tensor", name(dtypes.name_of(type_.dtype)), shape)

@@ -11,9 +11,10 @@ from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.syntax.forms import Atom, Form, Group
 from eshkol_lang.syntax.layout import flat
 from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting import names
 from eshkol_port.porting.blocks import Block
-from eshkol_port.porting.bodies import Variable
+from eshkol_port.porting.bodies import Variable, binding
 from eshkol_port.porting.functions import FunctionWriter, Surroundings
 from eshkol_port.porting.names import Namespace
 from eshkol_port.porting.spelling import form, name, option, spell_tensor
@@ -63,7 +64,8 @@ class ModuleWriter:
             for field, outside in self.outputs.items()
         }
         fields = (part for field, value in results.items() for part in option(field, value))
-        result = next(iter(results.values())) if len(results) == 1 else form("record", *fields)
+        is_single = [type(x) for x in self.graph.outputs.values()] == [Abstract]
+        result = next(iter(results.values())) if is_single else form("record", *fields)
         taken = [function for function, _ in self.functions.values()]
         return form(
             "module",
@@ -133,7 +135,7 @@ class ModuleWriter:
         layers = self.forward.weights(first.home[:-1])
         return form(
             "fold",
-            form("lambda", Group((Atom(carried), Atom(layer))), step),
+            form("lambda", Group((binding(carried), binding(layer))), step),
             arguments[0],
             layers if first.home[-1] == "0" else form("cdr", layers),
         )

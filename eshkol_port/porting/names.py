@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from itertools import takewhile
 
 from eshkol_lang import ops
 from eshkol_lang.errors import Source
+from eshkol_lang.graph import control
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.interpreter import Interpreter
 from eshkol_lang.syntax.numerals import parse_number
+from eshkol_lang.tensors import dtypes
 
 WEIGHTS = "p"
 
@@ -38,6 +40,10 @@ _NOUNS = {
     **dict.fromkeys([ops.max_pool, ops.avg_pool, ops.mean], "pooled"),
     **dict.fromkeys([ops.relu, ops.gelu, ops.silu, ops.tanh, ops.leaky_relu], "hidden"),
     ops.sigmoid: "gate",
+    ops.nonzero: "positions",
+    control.BRANCH: "chosen",
+    control.LOOP: "looped",
+    control.SCAN: "scanned",
 }
 # A value keeps its name through these.
 REARRANGING = {
@@ -57,14 +63,16 @@ def kebab(text: str) -> str:
 
 def noun(node: Node) -> str:
     """Return a name for a node's result that says only how it was made."""
-    is_test = any(tensor.dtype == bool for tensor in node.tensors)
+    is_test = {tensor.dtype for tensor in node.tensors} == {dtypes.BOOL}
     return "mask" if is_test else _NOUNS.get(node.op, "y")
 
 
 @cache
 def _builtins() -> frozenset[str]:
     module = Interpreter().load(Source("<names>", "(require eshkol/xla)"))
-    return frozenset({*module.visible(), WEIGHTS, "forward", "else", "_", "Tensor"})
+    return frozenset(
+        {*module.visible(), WEIGHTS, "forward", "else", "_", "Tensor", "List", "Optional"}
+    )
 
 
 class Namespace:
@@ -88,8 +96,9 @@ class Namespace:
         self.taken.add(free)
         return free
 
-    def release(self, name: str) -> None:
-        self.taken.discard(name)
+    def release(self, name: str, keeping: Collection[str]) -> None:
+        if name not in keeping:
+            self.taken.discard(name)
 
 
 def common_start(paths: Iterable[tuple[str, ...]]) -> tuple[str, ...]:

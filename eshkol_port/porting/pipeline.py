@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.syntax.layout import lay_out
+from eshkol_lang.tensors.op import XLA
 from eshkol_lang.tensors.sizes import Size, Variable
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
 from eshkol_port.porting.blocks import find_blocks
@@ -16,16 +17,18 @@ from eshkol_port.porting.module import ModuleWriter
 from eshkol_port.porting.names import Namespace, kebab, word
 from eshkol_port.porting.weights import absorb_transposes, choose_paths
 
-PASSES = (Graph.remove_dead_nodes, absorb_transposes, recognise_composites, guard_branches)
 _BLOCK_DEPTHS = (1, 2)
 
 
 def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[str, str]) -> Port:
     """Return `graph` as source and weights. The graph is changed on the way."""
-    for simplify in PASSES:
-        simplify(graph)
+    graph.remove_dead_nodes()
+    absorb_transposes(graph)
+    for each in graph.graphs():
+        recognise_composites(each)
+        guard_branches(each)
     paths = choose_paths(graph)
-    namespace, fields = Namespace(op.name for op in graph.ops()), Namespace()
+    namespace, fields = Namespace(op.name for op in graph.ops() if op.module != XLA), Namespace()
     inputs = {namespace.claim(outside, "input"): outside for outside in graph.inputs}
     sizes = {
         size: namespace.claim(outside, "size") for size, outside in _named_sizes(graph).items()

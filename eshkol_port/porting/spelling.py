@@ -11,7 +11,7 @@ from eshkol_lang import ops
 from eshkol_lang.data import Keyword, Symbol
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.op import Call
 from eshkol_lang.tensors.parameters import REQUIRED, Parameter
 from eshkol_lang.tensors.sizes import Size
@@ -78,7 +78,7 @@ def _is_default(value: Any, default: Any) -> bool:
 def _argument(call: Call, parameter: Parameter, context: Context) -> Form:
     value = call[parameter.name]
     if parameter.kind is None or value is None:
-        return _setting(value, context, text=parameter.expects == "a string")
+        return _setting(value, context, text="a string" in parameter.expects)
     if isinstance(value, tuple):
         return brackets(*(spell_tensor(item, context) for item in value))
     if value.content is not None and _takes_dtype(call, parameter, value):
@@ -88,6 +88,8 @@ def _argument(call: Call, parameter: Parameter, context: Context) -> Form:
 
 def _takes_dtype(call: Call, parameter: Parameter, value: Abstract) -> bool:
     """Return whether bare numbers would get the literal's dtype here."""
+    if value.dtype == dtypes.STRING:
+        return False
     if parameter.kind == "index":
         return value.dtype == dtypes.I64 and 0 not in value.shape
     partners = (x for p, x in call.tensors() if p.kind == "array" and x.content is None)
@@ -99,13 +101,20 @@ def spell_tensor(value: Abstract, context: Context) -> Form:
     if content is None:
         return context.tensor(value)
     if content.size == 0:
-        return form("zeros", _setting(value.shape, context), *_dtype_option(value.dtype))
+        return _filled(value.shape, literal(np.zeros((), value.dtype)), context)
     return form("tensor", _elements(content, context), *_dtype_option(value.dtype))
+
+
+def spell_number(value: Abstract, context: Context) -> Form:
+    """Spell a tensor of rank 0 where a plain number or boolean will do as well."""
+    return context.tensor(value) if value.content is None else _elements(value.content, context)
 
 
 def _filled(shape: tuple, value: Abstract, context: Context) -> Form:
     assert value.content is not None
-    word = {"0": "zeros", "0.0": "zeros", "1": "ones", "1.0": "ones"}.get(str(value.content.item()))
+    word = {"0": "zeros", "0.0": "zeros", "1": "ones", "1.0": "ones"}.get(
+        repr(value.content.item())
+    )
     fill = [] if word else [_elements(value.content, context)]
     return form(word or "full", _setting(shape, context), *fill, *_dtype_option(value.dtype))
 
@@ -117,14 +126,13 @@ def _dtype_option(dtype: dtypes.DType) -> list[Form]:
 def _elements(content: np.ndarray, context: Context) -> Form:
     if content.ndim:
         return brackets(*(_elements(content[i, ...], context) for i in range(len(content))))
-    return _setting(
-        content.item() if content.dtype == object else dtypes.shortest(content), context
-    )
+    element = content.item() if content.dtype.hasobject else dtypes.shortest(content)
+    return _setting(element, context, text=True)
 
 
 def _setting(value: Any, context: Context, *, text: bool = False) -> Form:
     if isinstance(value, tuple):
-        return brackets(*(_setting(item, context) for item in value))
+        return brackets(*(_setting(item, context, text=text) for item in value))
     if isinstance(value, Size):
         return context.size(value)
     if isinstance(value, np.dtype):

@@ -52,7 +52,7 @@ def choose_paths(graph: Graph) -> dict[Abstract, Path]:
     wanted = {v: _parts(w.name) for v, w in graph.weights.items() if not is_anonymous(w.name)}
     layers: Counter[str] = Counter()
     users = graph.users()
-    for node in graph.nodes:
+    for node in graph.all_nodes():
         slots = [(p.name, v) for p, v in node.call.tensors() if v in graph.weights]
         if any(value not in wanted for _, value in slots):
             home = _home(node, [wanted[v] for _, v in slots if v in wanted and not users[v][1:]])

@@ -18,12 +18,13 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.annotations import TensorPattern
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import code_of
+from eshkol_lang.graph.control import as_one_value
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.graph.recorder import recording
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import sizes
-from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import is_capped
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of
@@ -99,7 +100,7 @@ class _Call:
                 free.setdefault(n, sizes.variable(n)) if isinstance(n, str) else n for n in shape
             )
             graph.inputs[name] = Abstract(self.samples[name].array.dtype, tuple(dims))
-        with places.tracing("exported"), recording(graph):
+        with places.tracing("exported"), recording(graph) as recorder:
             arguments = [
                 Tensor(graph.inputs[name]) if name in axes else _as_weights(sample, name, graph)
                 for name, sample in self.samples.items()
@@ -107,15 +108,12 @@ class _Call:
             result = machine.call(self.procedure, *arguments)
             leaves = trees.named_leaves(result, "" if isinstance(result, Record) else "output")
             arrays = {name: array_of(leaf) for name, leaf in leaves if is_numeric(leaf)}
+            values = recorder.checked([as_one_value(array) for array in arrays.values()])
         if not arrays:
             raise EshkolError("model", f"there is no tensor to export in {mention(result)}")
         taken = {*graph.inputs, *(weight.name for weight in graph.weights.values())}
-        graph.outputs = {
-            f"output.{name}" if name in taken else name: x
-            if isinstance(x, Abstract)
-            else literal(x)
-            for name, x in arrays.items()
-        }
+        names = (f"output.{name}" if name in taken else name for name in arrays)
+        graph.outputs = dict(zip(names, values, strict=True))
         graph.remove_dead_nodes()
         return graph
 

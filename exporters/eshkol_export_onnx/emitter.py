@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+import copy
+from collections import ChainMap, Counter
+from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,15 +14,18 @@ import onnx_ir as ir
 from eshkol_export_onnx import opsets
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import unchanged
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, concrete, literal
+from eshkol_lang.tensors.containers import full_type
 from eshkol_lang.tensors.op import Call, Op, handling
 from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_lang.transforms.recording import as_simpler_ops
 from eshkol_onnx_ops.table import WRITERS
 from eshkol_onnx_ops.types import to_code
+from eshkol_onnx_ops.value_types import to_onnx
 from eshkol_port.plugin import Export
 
 _SIZE_OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "min": "Min", "max": "Max"}
@@ -34,9 +38,10 @@ class GraphEmitter:
         self.export, self.opset = export, opset
         self.recorded = export.record()
         self.graph = ir.Graph([], [], nodes=[], opset_imports={"": opset})
-        self.values: dict[Value, ir.Value] = {}
+        self.initializers, self.imports = self.graph.initializers, self.graph.opset_imports
+        self.values: ChainMap[Value, ir.Value] = ChainMap()
         self.extents = Extents(self.recorded.inputs.values())
-        self.made: dict[Hashable, Any] = {}
+        self.made: ChainMap[Hashable, Any] = ChainMap()
         self.taken = {*self.recorded.inputs, *self.recorded.outputs, *export.outside_weights()}
         self.counts: Counter[str] = Counter()
         self.lowering: set[Op] = set()
@@ -47,20 +52,44 @@ class GraphEmitter:
             self.values[abstract] = self._described(ir.Value(name=name), abstract)
             self.graph.inputs.append(self.values[abstract])
         with handling(self._call):
-            for node in self.recorded.nodes:
-                try:
-                    self._write(node.call, node.result)
-                except EshkolError as error:
-                    error.span = error.span or node.span
-                    raise
-        for name, abstract in self.recorded.outputs.items():
+            outputs = self.inline(self.recorded, list(self.recorded.inputs.values()))
+        for name, abstract in zip(self.recorded.outputs, outputs, strict=True):
             self.graph.outputs.append(self._described(self._output(name, abstract), abstract))
         return self.graph
+
+    def inline(self, graph: Graph, arguments: Sequence[Abstract]) -> list[Abstract]:
+        self.values.update(zip(graph.inputs.values(), map(self._value, arguments), strict=True))
+        self.extents.learn(graph.inputs.values())
+        for node in graph.nodes:
+            try:
+                self._write(node.call, node.result)
+            except EshkolError as error:
+                error.span = error.span or node.span
+                raise
+        return list(graph.outputs.values())
+
+    def subgraph(
+        self, inputs: Sequence[Abstract], write: Callable[[GraphEmitter], Sequence[Abstract]]
+    ) -> ir.Graph:
+        inner = copy.copy(self)
+        inner.graph = ir.Graph([], [], nodes=[], name=self._fresh("body"))
+        inner.values, inner.made = self.values.new_child(), self.made.new_child()
+        inner.extents = self.extents.extended(inputs)
+        for abstract in inputs:
+            inner.values[abstract] = ir.Value(name=self._fresh("state"))
+            inner.graph.inputs.append(
+                self._described(inner.values[abstract], abstract, named=False)
+            )
+        with handling(inner._call):
+            for abstract in write(inner):
+                value = inner._own(inner._value(abstract))
+                inner.graph.outputs.append(self._described(value, abstract, named=False))
+        return inner.graph
 
     def _call(self, call: Call) -> Any:
         call = abstracted(call)
         result = infer(call)
-        if kept := unchanged(call, result):
+        if not call.op.is_random and (kept := unchanged(call, result)):
             return kept
         self._write(call, result)
         return result
@@ -68,7 +97,7 @@ class GraphEmitter:
     def _write(self, call: Call, result: Any) -> None:
         writer = WRITERS.get(call.op)
         written = writer(self, **call.arguments) if writer else self._lower(call)
-        results, made = (result, written) if isinstance(result, list) else ([result], [written])
+        results, made = (x if isinstance(x, list) else [x] for x in (result, written))
         self.values.update(zip(results, map(self._value, made), strict=True))
         self.extents.learn(results)
         for each in results:
@@ -95,14 +124,14 @@ class GraphEmitter:
         while operands and operands[-1] is None:
             operands.pop()
         if "." not in op_type:
-            known = tuple(x.dtype if isinstance(x, Abstract) else None for x in inputs)
+            known = tuple(x.dtype if type(x) is Abstract else None for x in inputs)
             opsets.check_node(op_type, self.opset, known[: len(operands)], tuple(attributes))
         key = op_type, *operands, outputs, *map(_attribute_key, attributes.items())
-        if key not in self.made:
+        if key not in self.made or op_type.startswith("Random"):
             domain, _, op_type = op_type.rpartition(".")
-            self.graph.opset_imports.setdefault(domain, 1)
+            self.imports.setdefault(domain, 1)
             settings = {
-                k: ir.tensor(v) if isinstance(v, np.ndarray) else v for k, v in attributes.items()
+                k: _tensor(v) if isinstance(v, np.ndarray) else v for k, v in attributes.items()
             }
             node = ir.node(
                 op_type,
@@ -129,8 +158,7 @@ class GraphEmitter:
             raise opsets.OpsetTooOld(self.opset, opset, feature)
 
     def needs_domain(self, domain: str, version: int) -> None:
-        imports = self.graph.opset_imports
-        imports[domain] = max(imports.get(domain, 1), version)
+        self.imports[domain] = max(self.imports.get(domain, 1), version)
 
     def weight_array(self, weight: Abstract) -> np.ndarray | None:
         if weight in self.recorded.weights:
@@ -156,10 +184,10 @@ class GraphEmitter:
         outside, array = self.export.outside(self.recorded.weights[weight].name)
         if outside.name in self.recorded.inputs:
             raise EshkolError("weights", f"an input and a weight are both named {outside.name}")
-        if outside.name not in self.graph.initializers:
+        if outside.name not in self.initializers:
             tensor = ir.tensor(np.asarray(array, order="C"), name=outside.name)
-            self.graph.register_initializer(ir.Value(name=outside.name, const_value=tensor))
-        return self.graph.initializers[outside.name], outside.axes
+            self.initializers[outside.name] = ir.Value(name=outside.name, const_value=tensor)
+        return self.initializers[outside.name], outside.axes
 
     def _weight(self, weight: Abstract) -> ir.Value:
         stored, axes = self._initializer(weight)
@@ -206,16 +234,24 @@ class GraphEmitter:
             return value
         if name in self.recorded.inputs or name in self.graph.initializers:
             raise EshkolError("model", f"the output {name} has the name of an input or a weight")
-        if value.producer() is None or value in self.graph.outputs:
-            self.graph.append(copy := ir.node("Identity", [value], name=self._fresh("Identity")))
-            value = copy.outputs[0]
+        value = self._own(value)
         value.name = name
         return value
 
-    def _described(self, value: ir.Value, abstract: Abstract) -> ir.Value:
+    def _own(self, value: ir.Value) -> ir.Value:
+        """Return `value`, or a copy if it cannot be one more output of this graph."""
+        producer = value.producer()
+        if producer and producer.graph is self.graph and value not in self.graph.outputs:
+            return value
+        self.graph.append(node := ir.node("Identity", [value], name=self._fresh("Identity")))
+        node.outputs[0].name = node.name
+        return node.outputs[0]
+
+    def _described(self, value: ir.Value, abstract: Abstract, *, named: bool = True) -> ir.Value:
         opsets.check_dtype(abstract.dtype, self.opset)
-        value.type = ir.TensorType(ir.DataType(to_code(abstract.dtype)))
-        value.shape = ir.Shape([self._dimension(size) for size in abstract.shape])
+        type_ = full_type(abstract)
+        described = to_onnx(type_, self._dimension) if named else to_onnx(type_)
+        value.type, value.shape = described.type, described.shape
         return value
 
     def _dimension(self, size: Dim) -> int | str | None:
@@ -229,8 +265,17 @@ class GraphEmitter:
         )
 
 
+def _tensor(array: np.ndarray) -> ir.TensorProtocol:
+    if array.dtype != dtypes.STRING:
+        return ir.tensor(array)
+    return ir.StringTensor([text.encode() for text in array.flat], shape=ir.Shape(array.shape))
+
+
 def _attribute_key(attribute: tuple[str, Any]) -> Hashable:
     name, value = attribute
     if isinstance(value, np.ndarray):
-        return name, value.dtype, value.shape, value.tobytes()
+        content = tuple(value.flat) if value.dtype.hasobject else value.tobytes()
+        return name, value.dtype, value.shape, content
+    if isinstance(value, ir.Attr):
+        return name, id(value)
     return name, tuple(value) if isinstance(value, list) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +13,12 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
+from eshkol_import_onnx import protos
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_onnx_ops.schemas import full_name, schema_of
 
 OLDEST_OPSET = 7
+GRADIENT = "ai.onnx.preview.training.Gradient"
 DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
@@ -58,11 +61,9 @@ def holds_only_weights(proto: onnx.ModelProto) -> bool:
 
 def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     opset = _opset(proto, path)
-    if proto.graph.sparse_initializer:
-        raise EshkolError("unsupported", f"{path} has sparse initializers, which are not supported")
     try:
         with quiet():
-            model = ir.from_proto(proto)
+            model = ir.from_proto(protos.readable(proto))
             InlinePass()(model)
             model.graph.sort()
     except (ir.serde.SerdeError, ir.passes.PassError, ValueError, RecursionError) as error:
@@ -72,18 +73,24 @@ def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     graph = model.graph
     if not graph.outputs:
         raise invalid(path, "the graph has no outputs, so it computes nothing")
-    nodes = _needed(graph)
-    read = [*(value for node in nodes for value in node.inputs if value), *graph.outputs]
-    defined = {*graph.inputs, *graph.initializers.values()}
-    if undefined := {v.name for v in read if v.producer() is None and v not in defined}:
+    nodes = needed_nodes(graph)
+    read = [value for node in nodes for inner in with_subgraphs(node) for value in inner.inputs]
+    read += [value for each in (graph, *graph.subgraphs()) for value in each.outputs]
+    if undefined := {value.name for value in read if value and not _is_defined(value)}:
         raise invalid(path, f"nothing defines {listing(sorted(map(str, undefined)))}")
     return OnnxModel(model, path, opset, nodes)
+
+
+def _is_defined(value: ir.Value) -> bool:
+    return bool(value.producer()) or value.is_graph_input() or value.is_initializer()
 
 
 def _opset(proto: onnx.ModelProto, path: Path) -> int:
     newest = onnx.defs.onnx_opset_version()
     versions = [each.version for each in proto.opset_import if each.domain in DEFAULT_DOMAINS]
     opset = max(versions, default=newest)
+    if 0 < opset < OLDEST_OPSET and _means_the_same(proto, opset):
+        return OLDEST_OPSET
     if not OLDEST_OPSET <= opset <= newest:
         raise EshkolError(
             "unsupported",
@@ -93,20 +100,45 @@ def _opset(proto: onnx.ModelProto, path: Path) -> int:
     return opset
 
 
-def _needed(graph: ir.Graph) -> list[ir.Node]:
-    live, needed = set(graph.outputs), []
+def _means_the_same(proto: onnx.ModelProto, opset: int) -> bool:
+    """Return whether none of the model's operators changed between `opset` and the oldest."""
+    names = {full_name(node.domain, node.op_type) for node in protos.nodes_in(proto.graph.node)}
+    schemas = (schema_of(name, OLDEST_OPSET) for name in names if "." not in name)
+    return all(schema is not None and schema.since_version <= opset for schema in schemas)
+
+
+def needed_nodes(
+    graph: ir.Graph, outputs: Iterable[ir.Value] | None = None, given: Collection[ir.Value] = ()
+) -> list[ir.Node]:
+    """Return, in order, the nodes that compute `outputs` from the inputs and what is `given`."""
+    live, needed = set(graph.outputs if outputs is None else outputs), []
     for node in reversed(graph):
-        if not live.isdisjoint(node.outputs):
+        if any(value in live and value not in given for value in node.outputs):
             needed.append(node)
             live.update(value for inner in with_subgraphs(node) for value in inner.inputs if value)
+            live.update(
+                x for inner in with_subgraphs(node) for g in _graphs(inner) for x in g.outputs
+            )
+            if full_name(node.domain, node.op_type) == GRADIENT:
+                live.update(
+                    filter(None, [values_by_name(graph).get(node.attributes.get_string("y"))])
+                )
     return needed[::-1]
+
+
+def values_by_name(graph: ir.Graph) -> dict[str | None, ir.Value]:
+    made = (value for node in graph for value in node.outputs)
+    return {value.name: value for value in (*graph.inputs, *graph.initializers.values(), *made)}
+
+
+def _graphs(node: ir.Node) -> list[ir.Graph]:
+    return [x.as_graph() for x in node.attributes.values() if x.type is ir.AttributeType.GRAPH]
 
 
 def with_subgraphs(node: ir.Node) -> Iterator[ir.Node]:
     yield node
-    for attribute in node.attributes.values():
-        if attribute.type is ir.AttributeType.GRAPH:
-            yield from attribute.as_graph().all_nodes()
+    for graph in _graphs(node):
+        yield from graph.all_nodes()
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class Role:
 _TRAINED, _PROBABLY_TRAINED = Role("trained"), Role("trained", is_guess=True)
 _BUFFER, _PROBABLY_BUFFER = Role("constant"), Role("constant", is_guess=True)
 _STATISTIC = Role("statistic")
-_SETTING = Role("constant", is_setting=True)
+SETTING = Role("constant", is_setting=True)
 
 
 def _slots(**positions: tuple[int, ...]) -> set[Slot]:
@@ -76,21 +76,21 @@ def role_of(value: ir.Value, array: np.ndarray, model: ir.Model, *, is_initializ
     name, uses = value.name or "", set(_uses(value))
     declared = value.metadata_props.get(_DYNAMO_KIND)
     if not dtypes.is_float(array.dtype) or array.size == 0 or uses & _MUST_BE_FIXED:
-        return _SETTING
+        return SETTING
     if uses & _STATISTICS or _STATISTIC_NAME.search(name):
         return _STATISTIC
     if declared == "PARAMETER":
         return _TRAINED
     if _SETTING_NAME.search(name) or is_mask(array):
-        return _SETTING
+        return SETTING
     if declared:
-        return _BUFFER if declared == "BUFFER" else _SETTING
+        return _BUFFER if declared == "BUFFER" else SETTING
     is_state = is_initializer and _is_named_state(name, array, model)
     if uses and uses <= _SETTINGS:
-        return _PROBABLY_BUFFER if is_state and _names_only_state(model) else _SETTING
+        return _PROBABLY_BUFFER if is_state and _names_only_state(model) else SETTING
     is_formula = is_positional(array) or _standardises_input(value)
     if is_formula or _BUFFER_NAME.search(name):
-        return _PROBABLY_BUFFER if is_state or (is_initializer and array.size > 1) else _SETTING
+        return _PROBABLY_BUFFER if is_state or (is_initializer and array.size > 1) else SETTING
     if is_state:
         return _TRAINED if uses & _LAYERS or _LAYER_NAME.search(name) else _PROBABLY_TRAINED
     return _role_without_a_name(value, array, uses, is_initializer=is_initializer)
@@ -104,7 +104,7 @@ def _role_without_a_name(
         return _TRAINED
     if not is_initializer:
         is_operand = uses & (_LAYERS | _slots(MatMul=(0,)))
-        return _PROBABLY_TRAINED if is_operand and not is_regular(array) else _SETTING
+        return _PROBABLY_TRAINED if is_operand and not is_regular(array) else SETTING
     # PyTorch spells group norm as an instance norm by ones and zeros, and then a scale and a shift.
     if uses & _LAYERS - _slots(InstanceNormalization=(1, 2)):
         return _TRAINED
@@ -112,7 +112,7 @@ def _role_without_a_name(
         return _TRAINED
     if not is_regular(array):
         return _PROBABLY_TRAINED
-    return _SETTING if array.size == 1 or uses & _LAYERS else _PROBABLY_BUFFER
+    return SETTING if array.size == 1 or uses & _LAYERS else _PROBABLY_BUFFER
 
 
 def _names_only_state(model: ir.Model) -> bool:

@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import OnnxModel, with_subgraphs
+from eshkol_import_onnx.loading import GRADIENT, OnnxModel, with_subgraphs
 from eshkol_import_onnx.tensors import elements
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_lang.tensors import dtypes, rules
-from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, full_type
 from eshkol_onnx_ops import schemas
 from eshkol_onnx_ops.schemas import Schema, plain
-from eshkol_onnx_ops.table import Reader, reader_for
+from eshkol_onnx_ops.table import Reader, Unsupported, reader_for
+
+Definitions = Mapping[str, Reader]
+"""The readers that the user or a plugin gave, by an operator's full name or by its type alone."""
 
 # ONNX Runtime's optimiser writes these into models older than the opsets that have them.
 _RUN_BEFORE_STANDARD = {
@@ -26,6 +29,8 @@ _RUN_BEFORE_STANDARD = {
     "MeanVarianceNormalization": 9,
     "ThresholdedRelu": 10,
 }
+
+_NEED_NO_RANK = ("Identity", "Loop", "Optional", "SequenceConstruct", "SequenceInsert")
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,14 @@ class Operator:
         return None if is_too_new else reader_for(self.name, self.opset)
 
     @property
+    def has_function(self) -> bool:
+        schema: Any = self.schema
+        return bool(schema) and (schema.has_function or schema.has_context_dependent_function)
+
+    def defined_in(self, definitions: Definitions) -> Reader | None:
+        return definitions.get(self.name) or definitions.get(self.name.rpartition(".")[2])
+
+    @property
     def defaults(self) -> dict[str, Any]:
         opset = max(self.opset, _RUN_BEFORE_STANDARD.get(self.name, 1))
         return schemas.defaults(self.name, opset)
@@ -68,15 +81,15 @@ class Operator:
         )
 
 
-def refuse_unsupported(model: OnnxModel) -> None:
+def refuse_unsupported(model: OnnxModel, definitions: Definitions) -> None:
     """Raise one error that lists every operator, and every attribute, that has no translation."""
     found: Counter[str] = Counter()
     for node in (inner for outer in model.nodes for inner in with_subgraphs(outer)):
         operator = Operator.of(node, model.opsets)
-        if operator.name == "Constant":
+        if operator.name in ("Constant", GRADIENT):
             continue
-        if (reader := operator.reader) is None:
-            found[str(operator)] += 1
+        if (reader := operator.defined_in(definitions) or operator.reader) is None:
+            found.update([] if operator.has_function else [str(operator)])
             continue
         for name, attribute in node.attributes.items():
             is_default = plain(attribute) == operator.defaults.get(name)
@@ -132,10 +145,21 @@ def check_against_schema(node: ir.Node, operator: Operator) -> None:
     )
 
 
-def check_integer_inputs(operator: Operator, inputs: Sequence[Any]) -> None:
-    """Object to an axis, a size or an index that is not an integer."""
-    for formal, value in zip(
-        operator.schema.inputs if operator.schema else (), inputs, strict=False
-    ):
-        if isinstance(value, Abstract) and all("int" in each for each in formal.types):
-            rules.require(dtypes.is_integer(value.dtype), f"needs integers as its {formal.name}")
+def check_operands(operator: Operator, inputs: Sequence[Any]) -> None:
+    """Object to a list in a tensor's place, or the reverse, and to an index that is no integer."""
+    schema = operator.schema
+    for position, value in enumerate(inputs):
+        if value is None:
+            continue
+        formal = schemas.formal(schema.inputs, position) if schema and schema.inputs else None
+        allowed, type_ = formal.types if formal else ["tensor"], full_type(value)
+        name = formal.name if formal else f"input {position}"
+        kind = {ListType: "seq", OptionalType: "optional"}.get(type(type_), "tensor")
+        rules.require(
+            any(x.startswith(kind) for x in allowed), f"cannot take a {type_} as its {name}"
+        )
+        if isinstance(type_, Unranked) and not operator.name.startswith(_NEED_NO_RANK):
+            hint = "if it comes from an input of the model, declare that input's shape"
+            raise Unsupported(f"as its {name} a tensor of unknown rank", hint)
+        if kind == "tensor" and all("int" in each for each in allowed):
+            rules.require(dtypes.is_integer(value.dtype), f"needs integers as its {name}")

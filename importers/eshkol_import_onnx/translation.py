@@ -2,177 +2,235 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
+from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from eshkol_import_onnx import support
-from eshkol_import_onnx.loading import OnnxModel, invalid
-from eshkol_import_onnx.roles import role_of
+from eshkol_import_onnx import derivatives, functions, ranks, support
+from eshkol_import_onnx.loading import OnnxModel, invalid, needed_nodes, with_subgraphs
 from eshkol_import_onnx.scopes import scope_of
-from eshkol_import_onnx.tensors import elements
-from eshkol_lang import ops
+from eshkol_import_onnx.storage import Storage
+from eshkol_import_onnx.support import Definitions, Operator
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.graph.graph import Graph, Weight
-from eshkol_lang.graph.recorder import recording
-from eshkol_lang.ops.inference import LITERAL_LIMIT
-from eshkol_lang.tensors import dtypes, sizes
-from eshkol_lang.tensors.abstract import Abstract, literal
-from eshkol_lang.tensors.rules import Mismatch
+from eshkol_lang.graph import control
+from eshkol_lang.graph.graph import Graph
+from eshkol_lang.graph.recorder import current_recorder, is_recording, recording
+from eshkol_lang.tensors import containers, dtypes, rules, sizes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.containers import Container, Unranked
 from eshkol_onnx_ops import table
-from eshkol_onnx_ops.table import Unsupported
-from eshkol_onnx_ops.types import to_dtype
-
-_CONSTANT_DTYPES = {
-    "value_float": dtypes.F32,
-    "value_floats": dtypes.F32,
-    "value_int": dtypes.I64,
-    "value_ints": dtypes.I64,
-}
+from eshkol_onnx_ops.table import Body, Reader, Unsupported
+from eshkol_onnx_ops.value_types import from_onnx
 
 
-def translate(model: OnnxModel) -> tuple[Graph, set[str]]:
+def translate(model: OnnxModel, definitions: Definitions | None = None) -> tuple[Graph, set[str]]:
     """Return the graph, and the names of the weights whose role is a guess."""
-    support.refuse_unsupported(model)
-    translation = _Translation(model)
-    return translation.run(), translation.guessed
+    support.refuse_unsupported(model, definitions or {})
+    graph, source = Graph(), model.content.graph
+    storage, named_sizes = Storage(model, graph), dict[str, sizes.Size]()
+    scope = _Scope(model, storage, definitions or {}, ChainMap(), model.opsets)
+    ranks.copies.set([])
+    with recording(graph):
+        for value in source.inputs:
+            if not value.is_initializer():  # That is a default, not a required input.
+                with scope.blaming(f"the input {value.name}"):
+                    graph.inputs[str(value.name)] = scope.values[value] = _input(value, named_sizes)
+        results = map(control.as_one_value, scope.outputs_of(source))
+        graph.outputs = dict(zip((str(x.name) for x in source.outputs), results, strict=True))
+    storage.forget_unused_constants()
+    return graph, storage.guessed
 
 
-class _Translation:
-    def __init__(self, model: OnnxModel) -> None:
-        self.model = model
-        self.graph = Graph()
-        self.values: dict[ir.Value, Abstract] = {}
-        self.sizes: dict[str, sizes.Size] = {}
-        self.stored: dict[ir.Value, np.ndarray] = {}
-        self.guessed: set[str] = set()
+def _input(value: ir.Value, named: dict[str, sizes.Size]) -> Abstract:
+    def size(dim: int | ir.SymbolicDim) -> sizes.Dim | None:
+        if isinstance(dim, int):
+            return dim if dim >= 0 else None
+        if dim.value in (None, "", "?", "-1", "None"):
+            return None
+        return named.setdefault(str(dim.value), sizes.variable(str(dim.value)))
 
-    def run(self) -> Graph:
-        source = self.model.content.graph
-        with recording(self.graph) as recorder:
-            for value in source.initializers.values():
-                with self._blaming(f"the initializer {value.name}"):
-                    assert value.const_value is not None
-                    self._store(
-                        value, elements(value.const_value, self.model.path), is_initializer=True
-                    )
-            for value in source.inputs:
-                if value not in self.values:  # An initializer is a default, not a required input.
-                    with self._blaming(f"the input {value.name}"):
-                        self.values[value] = self.graph.inputs[str(value.name)] = self._input(value)
-            for node in self.model.nodes:
-                recorder.scope = scope_of(node)
-                with self._blaming(f"the {node.op_type} node {node.name or node.outputs[0].name}"):
-                    self._node(node)
-        self.graph.outputs = {str(value.name): self.values[value] for value in source.outputs}
-        self._forget_unused_constants()
-        return self.graph
+    return containers.instance(from_onnx(value.type, value.shape, size))
+
+
+def _is_unranked(value: Any) -> bool:
+    return isinstance(value, Container) and isinstance(value.type, Unranked)
+
+
+def _subject(node: ir.Node) -> str:
+    return f"the {node.op_type} node {node.name or next(iter(node.outputs), node).name}"
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where a graph's nodes are translated. `caller` is the node whose function it is part of."""
+
+    model: OnnxModel
+    storage: Storage
+    definitions: Definitions
+    values: ChainMap[ir.Value, Any]
+    opsets: Mapping[str, int]
+    caller: ir.Node | None = None
+
+    def inner(self, given: Mapping[ir.Value, Any] | None = None) -> _Scope:
+        return replace(self, values=self.values.new_child(dict(given or {})))
 
     @contextmanager
-    def _blaming(self, subject: str) -> Iterator[None]:
+    def blaming(self, subject: str) -> Iterator[None]:
         path = self.model.path
         try:
             yield
         except Unsupported as feature:
             message = f"{path}: {subject} has {feature}, which is not supported"
-            raise EshkolError("unsupported", message) from None
-        except Mismatch as objection:
-            raise invalid(path, f"{subject} {objection}") from None
+            raise _Blamed("unsupported", message, hint=feature.hint) from None
+        except rules.Mismatch as objection:
+            raise _Blamed.of(invalid(path, f"{subject} {objection}")) from None
         except EshkolError as error:
-            if error.code in ("file", "invalid-model"):
+            if isinstance(error, _Blamed) or error.code in ("file", "invalid-model", "plugin"):
+                raise
+            if error.span:  # It is in a definition that the user wrote.
                 raise
             details = f" ({error.label})" if error.label else ""
-            raise invalid(path, f"in {subject}, {error.message}{details}") from None
+            raise _Blamed.of(invalid(path, f"in {subject}, {error.message}{details}")) from None
 
-    def _input(self, value: ir.Value) -> Abstract:
-        if not isinstance(value.type, ir.TensorType):
-            raise Unsupported("a type other than a tensor")
-        if value.shape is None:
-            raise Unsupported("no declared rank")
-        return Abstract(to_dtype(int(value.type.dtype)), tuple(map(self._size, value.shape)))
+    def outputs_of(self, graph: ir.Graph) -> list[Any]:
+        for value in graph.initializers.values():
+            if value not in self.values:
+                with self.blaming(f"the initializer {value.name}"):
+                    self.values[value] = self.storage.initializer(value)
+        return self.run(needed_nodes(graph), graph.outputs)
 
-    def _size(self, dim: int | ir.SymbolicDim) -> sizes.Dim:
-        if isinstance(dim, int):
-            return dim if dim >= 0 else sizes.variable()
-        if dim.value in (None, "", "?", "-1", "None"):
-            return sizes.variable()
-        return self.sizes.setdefault(str(dim.value), sizes.variable(str(dim.value)))
+    def run(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[Any]:
+        for position, node in enumerate(nodes):
+            if self.caller is None and is_recording():
+                current_recorder().scope = scope_of(node)
+            with self.blaming(_subject(self.caller or node)):
+                rest = partial(self._rest, nodes, position, outputs)
+                if x := self._squeezed_freely(node):
+                    return ranks.squeezed(x, _subject(node), rest)
+                self._define(node, self._results(node))
+                if node.op_type == "If" and self._is_read_without_rank(node):
+                    return self._for_each_branch(node, rest)
+        return [self.values[value] for value in outputs]
 
-    def _store(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> None:
-        role = role_of(value, array, self.model.content, is_initializer=is_initializer)
-        if is_initializer:
-            self.stored[value] = array
-        if role.is_guess:
-            self.guessed.add(str(value.name))
-        if role.is_setting and array.size <= LITERAL_LIMIT:
-            self.values[value] = literal(array)
-        elif role.is_setting and array.tobytes() == array.flat[0].tobytes() * array.size:
-            self.values[value] = ops.full(array.shape, array.flat[0])
-        else:
-            self.values[value] = Abstract(array.dtype, array.shape)
-            self.graph.weights[self.values[value]] = Weight(str(value.name), array, role.name)
+    def _rest(
+        self,
+        nodes: Sequence[ir.Node],
+        position: int,
+        outputs: Sequence[ir.Value],
+        results: Sequence[Any],
+    ) -> list[Any]:
+        (inner := self.inner())._define(nodes[position], results)
+        return inner.run(nodes[position + 1 :], outputs)
 
-    def _forget_unused_constants(self) -> None:
-        users = self.graph.users()
-        kept = self.graph.weights.items()
-        self.graph.weights = {v: w for v, w in kept if users[v] or w.role != "constant"}
+    def _squeezed_freely(self, node: ir.Node) -> Abstract | None:
+        """Return the input of a Squeeze that names no axes, if it has a free size."""
+        x, *axes = self._inputs(node) or [None]
+        has_axes = "axes" in node.attributes or any(map(table.is_given, axes))
+        is_free = node.op_type == "Squeeze" and isinstance(x, Abstract) and sizes.has_size(x.shape)
+        return x if is_free and not has_axes else None
 
-    def _node(self, node: ir.Node) -> None:
-        inputs = [None if value is None else self.values[value] for value in node.inputs]
-        if node.op_type == "Constant":
-            self._store(node.outputs[0], self._constant(node), is_initializer=False)
-        elif self._is_merged_weight(node) and node.inputs[0] in self.stored:
-            self._store(node.outputs[0], self.stored[node.inputs[0]], is_initializer=True)
-        else:
-            results = self._read(node, inputs)
-            for value, result in zip_longest(node.outputs, results[: len(node.outputs)]):
-                if result is not None:
-                    self.values[value] = result
-                elif value.uses() or value.is_graph_output():
-                    raise Unsupported(f"the extra output {value.name}")
+    def _is_read_without_rank(self, node: ir.Node) -> bool:
+        return any(x.uses() and _is_unranked(self.values[x]) for x in node.outputs)
 
-    def _is_merged_weight(self, node: ir.Node) -> bool:
-        """PyTorch stores weights of equal value once, and restores each one's name by Identity."""
-        from_pytorch = self.model.content.producer_name == "pytorch" and node.op_type == "Identity"
-        return from_pytorch and not scope_of(node) and not node.outputs[0].is_graph_output()
+    def _for_each_branch(self, node: ir.Node, rest: ranks.Rest) -> list[Any]:
+        test = control.truth(self._inputs(node)[0])
+        sides = (self._body(node.attributes[f"{s}_branch"].as_graph()) for s in ("then", "else"))
+        return ranks.fork(test, _subject(node), *(lambda f=f: rest(f()) for f in sides))
 
-    def _stored(self, node: ir.Node, field: str, array: np.ndarray, role: str) -> Abstract:
-        value = Abstract(array.dtype, array.shape)
-        self.graph.weights[value] = Weight(f"{node.name or node.op_type}.{field}", array, role)
-        return value
+    def _inputs(self, node: ir.Node) -> list[Any]:
+        return [None if value is None else self.values[value] for value in node.inputs]
 
-    def _constant(self, node: ir.Node) -> np.ndarray:
-        for name, attribute in node.attributes.items():
-            if name == "value" and attribute.type is ir.AttributeType.TENSOR:
-                return elements(attribute.as_tensor(), self.model.path)
-            if name in _CONSTANT_DTYPES:
-                return np.array(attribute.value, _CONSTANT_DTYPES[name])
-        raise Unsupported("a value that is not a dense tensor of numbers")
+    def _define(self, node: ir.Node, results: Sequence[Any]) -> None:
+        for value, result in zip_longest(node.outputs, results[: len(node.outputs)]):
+            if result is not None:
+                self.values[value] = result
+            elif value.uses() or value.is_graph_output():
+                raise Unsupported(f"the extra output {value.name}")
 
-    def _read(self, node: ir.Node, inputs: Sequence[Abstract | None]) -> list[Abstract]:
-        operator = support.Operator.of(node, self.model.opsets)
-        reader = operator.reader
-        assert reader is not None
+    def _results(self, node: ir.Node) -> Sequence[Any]:
+        operator, inputs = Operator.of(node, self.opsets), self._inputs(node)
+        if operator.name == "Constant":
+            return [self.storage.constant(node, may_train=self.caller is None)]
+        if weight := self.storage.merged_weight(node):
+            return [weight]
+        if self.caller is None and (defined := operator.defined_in(self.definitions)):
+            return self._read(node, operator, defined, inputs)
         support.check_against_schema(node, operator)
-        support.check_integer_inputs(operator, inputs)
-        exact = any(value and value.dtype == dtypes.F64 for value in inputs)
+        support.check_operands(operator, inputs)
+        if operator.name == derivatives.GRADIENT:
+            return derivatives.gradients(node, inputs, self._recomputed)
+        if (reader := operator.reader) is None:
+            return self._expanded(node, operator, inputs)
+        results = self._read(node, operator, reader, inputs)
+        first, result = next(iter(inputs), None), results[0]
+        are_tensors = type(first) is type(result) is Abstract
+        if operator.keeps_dtype and are_tensors and first.dtype != result.dtype:  # type: ignore[union-attr]
+            raise Unsupported(f"an input of type {dtypes.name_of(first.dtype)}")  # type: ignore[union-attr]
+        return results
+
+    def _recomputed(
+        self, given: Mapping[ir.Value, Any], nodes: Sequence[ir.Node], result: ir.Value
+    ) -> Abstract:
+        return self.inner(given).run(nodes, [result])[0]
+
+    def _read(
+        self, node: ir.Node, operator: Operator, reader: Reader, inputs: Sequence[Any]
+    ) -> list[Any]:
+        exact = any(isinstance(x, Abstract) and x.dtype == dtypes.F64 for x in inputs)
         keywords = support.keywords(node, operator, reader, self.model.path, exact=exact)
+        keywords |= {k: self._body(v) for k, v in keywords.items() if isinstance(v, ir.Graph)}
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         try:
             reader.signature.bind(*inputs, **keywords)
-        except TypeError:
-            raise Unsupported(f"{len(inputs)} inputs") from None
-        token = table.store.set(partial(self._stored, node))
+        except TypeError as error:
+            raise Unsupported(f"{len(inputs)} inputs and these attributes ({error})") from None
+        token = table.store.set(partial(self.storage.attribute, node))
         try:
             result = reader.function(*inputs, **keywords)
         finally:
             table.store.reset(token)
-        results = result if isinstance(result, list) else [result]
-        if inputs and inputs[0] and operator.keeps_dtype and results[0].dtype != inputs[0].dtype:
-            raise Unsupported(f"an input of type {dtypes.name_of(inputs[0].dtype)}")
-        return results
+        return result if isinstance(result, list) else [result]
+
+    def _body(self, graph: ir.Graph) -> Body:
+        def run(arguments: Sequence[Any]) -> list[Any]:
+            rules.require(len(arguments) == len(inputs), "has a subgraph with other inputs")
+            return self.inner(dict(zip(inputs, arguments, strict=True))).outputs_of(graph)
+
+        inputs = [value for value in graph.inputs if not value.is_initializer()]
+        return Body([str(value.name) for value in inputs], len(graph.outputs), run)
+
+    def _expanded(self, node: ir.Node, operator: Operator, inputs: Sequence[Any]) -> list[Any]:
+        if not operator.has_function:
+            raise Unsupported(f"a definition by way of {operator}")
+        function = functions.body_of(node, operator, inputs)
+        given = dict(zip_longest(function.inputs, inputs[: len(function.inputs)]))
+        given |= self._captured(node, function)
+        opsets = {**self.opsets, **function.opset_imports}
+        inner = replace(self.inner(given), opsets=opsets, caller=self.caller or node)
+        wanted = [x for x, own in zip(function.outputs, node.outputs, strict=False) if own.name]
+        results = iter(inner.run(needed_nodes(function.graph, wanted), wanted))
+        return [next(results, None) if own.name else None for own in node.outputs]
+
+    def _captured(self, node: ir.Node, function: ir.Function) -> dict[ir.Value, Any]:
+        """A function's copy of a graph attribute knows the values around the node only by name."""
+        read = (x for each in with_subgraphs(node) if each is not node for x in each.inputs)
+        outer = {x.name: self.values[x] for x in read if x is not None and x in self.values}
+        named = {x for each in function.all_nodes() for x in each.inputs if x and x.name in outer}
+        if clashes := [x.name for x in named if x.producer() or x.is_graph_input()]:
+            raise Unsupported(f"a subgraph that reads a value named {clashes[0]}")
+        return {x: outer[x.name] for x in named}
+
+
+class _Blamed(EshkolError):
+    """An error that already names its node."""
+
+    @staticmethod
+    def of(error: EshkolError) -> _Blamed:
+        return _Blamed(error.code, error.message, hint=error.hint)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.places import Clock, Place
+from eshkol_lang.places import Clock, Place, stop
 
 
 class _Interned:
@@ -93,6 +93,26 @@ class BracketPair(Pair):
     __slots__ = ()
 
 
+class TracedList(Pair):
+    """A list of tensors whose length an input or a loop decides, in code that is being exported."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.born = Clock.now
+
+    @property
+    def car(self) -> Any:  # type: ignore[override]
+        raise self.refusal()
+
+    cdr = car  # type: ignore[assignment]
+
+    def refusal(self) -> EshkolError:
+        hint = "use list-count, list-at and list-insert, of eshkol/containers"
+        return stop("a list whose length is not fixed is taken apart in", hint)
+
+
 List = Pair | Nil
 
 
@@ -163,6 +183,12 @@ class Tensor(Place):
 
     def restore(self, contents: Sequence[Any]) -> None:
         self.array = contents[0].array
+
+
+class TracedOptional(Tensor):
+    """A value that may turn out to be `#f`, in code that is being exported."""
+
+    __slots__ = ()
 
 
 class Scalar:

@@ -9,7 +9,7 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_onnx_ops.table import Emitter, Unsupported, fixed, reads, same, writes
+from eshkol_onnx_ops.table import Emitter, Unsupported, reads, same, writes
 from eshkol_onnx_ops.types import to_code, to_dtype
 
 for _op_type, _op in {
@@ -25,6 +25,7 @@ for _op_type, _op in {
     "Ceil": ops.ceiling,
     "Cos": ops.cos,
     "Cosh": ops.cosh,
+    "Det": ops.det,
     "Elu": ops.elu,
     "Equal": ops.equal,
     "Erf": ops.erf,
@@ -70,6 +71,9 @@ reads("Mod")(lambda a, b, *, fmod: (ops.remainder if fmod else ops.modulo)(a, b)
 reads("Mish")(lambda x: ops.mish(x))
 reads("PRelu")(lambda x, slope: ops.where(ops.greater(x, 0), x, ops.multiply(slope, x)))
 reads("Selu")(lambda x, *, alpha, gamma: ops.multiply(gamma, ops.elu(x, alpha)))
+reads("ThresholdedRelu")(lambda x, *, alpha: ops.where(ops.greater(x, alpha), x, 0))
+reads("Expm1")(lambda x: ops.expm1(x))
+reads("Log1p")(lambda x: ops.log1p(x))
 reads("Softsign")(lambda x: ops.divide(x, ops.add(1, ops.absolute(x))))
 # `saturate` and `round_mode` concern only float8.
 reads("Cast")(lambda x, *, to, saturate=1, round_mode="up": ops.cast(x, to_dtype(to)))
@@ -123,6 +127,8 @@ def _write_modulo(out: Emitter, a: Abstract, b: Abstract) -> Any:
 @writes(ops.log1p)
 def _write_log1p(out: Emitter, x: Abstract) -> Any:
     """`1 + x` rounds a small `x`. The ratio of `x` to what was kept of it makes up for that."""
+    if out.opset >= 29:
+        return out.node("Log1p", x)
     logarithm = ops.log(rounded := ops.add(1, x))
     corrected = ops.multiply(logarithm, ops.divide(x, ops.subtract(rounded, 1)))
     near = ops.where(ops.equal(rounded, 1), x, corrected)
@@ -131,6 +137,8 @@ def _write_log1p(out: Emitter, x: Abstract) -> Any:
 
 @writes(ops.expm1)
 def _write_expm1(out: Emitter, x: Abstract) -> Any:
+    if out.opset >= 29:
+        return out.node("Expm1", x)
     half = ops.tanh(ops.multiply(0.5, x))
     near = ops.divide(ops.multiply(2, half), ops.subtract(1, half))
     return ops.where(ops.less(ops.absolute(x), 0.5), near, ops.subtract(ops.exp(x), 1))
@@ -173,10 +181,13 @@ def _read_swish(x: Abstract, *, alpha: float) -> Abstract:
     return ops.multiply(x, ops.sigmoid(ops.multiply(x, alpha)))
 
 
-@reads("Dropout")
-def _read_dropout(
-    x: Abstract, ratio: Any = None, training_mode: Any = None, *, seed: int = 0, opset: int
-) -> list[Abstract]:
-    if training_mode is not None and any(fixed(training_mode, "a training_mode")):
-        raise Unsupported("training_mode = true")
-    return [x, ops.cast(ops.full(x.shape, True), dtypes.BOOL if opset >= 10 else x.dtype)]
+@reads("Celu")
+def _read_celu(x: Abstract, *, alpha: float) -> Abstract:
+    return ops.multiply(alpha, ops.elu(ops.divide(x, alpha)))
+
+
+@reads("Shrink")
+def _read_shrink(x: Abstract, *, bias: float, lambd: float) -> Abstract:
+    wide = x if dtypes.is_float(x.dtype) else ops.cast(x, dtypes.F64)
+    above = ops.where(ops.greater(wide, lambd), ops.subtract(wide, bias), 0)
+    return ops.cast(ops.where(ops.less(wide, -lambd), ops.add(wide, bias), above), x.dtype)

@@ -12,7 +12,6 @@ from eshkol_lang.tensors.sizes import Dim
 from eshkol_onnx_ops.table import Emitter, writes
 
 writes(ops.rsqrt)(lambda out, x: out.node("Reciprocal", ops.sqrt(x)))
-writes(ops.det)(lambda out, a: out.node("Det", a))
 
 
 @writes(ops.std)
@@ -35,12 +34,9 @@ def _write_one_hot(out: Emitter, indices: Abstract, classes: Dim, dtype: dtypes.
     return ops.cast(ops.equal(ops.unsqueeze(ops.gather(positions, indices), -1), positions), dtype)
 
 
-def _top(out: Emitter, x: Abstract, count: Dim, axis: int, largest: bool) -> list[Any]:
-    return out.node("TopK", x, out.sizes([count]), axis=axis, largest=int(largest), outputs=2)
-
-
-writes(ops.top_k)(lambda out, x, count, axis: _top(out, x, count, axis, True))
-writes(ops.sort)(lambda out, x, axis, descending: _top(out, x, x.shape[axis], axis, descending)[0])
-writes(ops.argsort)(
-    lambda out, x, axis, descending: _top(out, x, x.shape[axis], axis, descending)[1]
-)
+@writes(ops.ensure)
+def _write_ensure(out: Emitter, x: Abstract, valid: Abstract, message: str) -> Any:
+    """ONNX cannot raise an error, but runtimes refuse an index that is out of range."""
+    has_failed = ops.reduce_max(ops.cast(ops.logical_not(valid), dtypes.I64))
+    at = ops.maximum(has_failed, 0) if valid.ndim else has_failed
+    return out.node("Gather", out.node("Unsqueeze", x, out.sizes([0])), at)

@@ -9,7 +9,7 @@ from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
-from eshkol_onnx_ops.table import Emitter, fixed, is_given, reads, writes
+from eshkol_onnx_ops.table import Emitter, is_given, listed, reads, sizes_of, writes
 
 Axes = int | Sequence[int] | None
 
@@ -18,7 +18,7 @@ def _reader(reduce: Callable[..., Abstract], *, in_floats: bool = False) -> Call
     def read(
         x: Abstract, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int = 0
     ) -> Abstract:
-        chosen = fixed(axes, "axes") if is_given(axes) else [] if noop_with_empty_axes else None
+        chosen = sizes_of(axes) if is_given(axes) else [] if noop_with_empty_axes else None
         working = dtypes.F64 if in_floats and not dtypes.is_float(x.dtype) else x.dtype
         axis = chosen[0] if chosen and len(chosen) == 1 else chosen
         return ops.cast(reduce(ops.cast(x, working), axis, keepdim=bool(keepdims)), x.dtype)
@@ -28,7 +28,9 @@ def _reader(reduce: Callable[..., Abstract], *, in_floats: bool = False) -> Call
 
 def _row(op_type: str, op: Op) -> None:
     def write(out: Emitter, x: Abstract, axis: Axes, keepdim: bool) -> Any:
-        axes = rules.axes(axis, x.ndim)
+        is_fixed = not sizes.has_size(axis)
+        axes = rules.axes(axis, x.ndim) if is_fixed else listed(axis)
+        out.needs_opset(1 if is_fixed or op is ops.sum_ else 18, "axes that are not fixed")
         if not axes:
             return ops.absolute(x) if op is ops.norm else x
         if x.dtype == dtypes.BOOL:
@@ -78,16 +80,20 @@ _position_row("ArgMax", ops.argmax)
 _position_row("ArgMin", ops.argmin)
 
 
-@reads("CumSum")
-def _read_cumsum(x: Abstract, axis: Abstract, *, exclusive: int, reverse: int) -> Abstract:
-    axes = fixed(axis, "an axis")
-    rules.require(len(axes) == 1, "needs one axis")
-    return ops.cumsum(x, axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
+def _running_row(op_type: str, op: Op) -> None:
+    @reads(op_type)
+    def read(x: Abstract, axis: Abstract, *, exclusive: int, reverse: int) -> Abstract:
+        axes = sizes_of(axis)
+        rules.require(len(axes) == 1, "needs one axis")
+        return op(x, axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
+
+    @writes(op)
+    def write(out: Emitter, x: Abstract, axis: int, exclusive: bool, reverse: bool) -> Any:
+        return out.node(op_type, x, out.sizes(axis), exclusive=int(exclusive), reverse=int(reverse))
 
 
-@writes(ops.cumsum)
-def _write_cumsum(out: Emitter, x: Abstract, axis: int, exclusive: bool, reverse: bool) -> Any:
-    return out.node("CumSum", x, out.sizes(axis), exclusive=int(exclusive), reverse=int(reverse))
+_running_row("CumSum", ops.cumsum)
+_running_row("CumProd", ops.cumprod)
 
 
 def _softmax_row(op_type: str, op: Op) -> None:

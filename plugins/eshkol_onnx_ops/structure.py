@@ -15,8 +15,8 @@ from eshkol_lang.tensors.sizes import Dim, Shape
 from eshkol_onnx_ops.table import (
     Emitter,
     Unsupported,
-    fixed,
     is_given,
+    listed,
     reads,
     sizes_of,
     writes,
@@ -28,17 +28,13 @@ def _integers(values: Any) -> Abstract:
     return literal(np.array(values, object), dtypes.I64)
 
 
-def _axes(axes: Any) -> int | list[int]:
-    found = fixed(axes, "axes")
+def _axes(axes: Any) -> Dim | list[Dim]:
+    found = sizes_of(axes)
     return found[0] if len(found) == 1 else found
 
 
 def _is_single(x: Abstract) -> bool:
     return sizes.product(x.shape) == 1
-
-
-def _listed(axis: int | Sequence[int]) -> Sequence[int]:
-    return [axis] if isinstance(axis, int) else axis
 
 
 reads("Shape")(lambda x, *, start=0, end=None: _integers(x.shape[start:end]))
@@ -54,7 +50,7 @@ writes(ops.permute)(lambda out, x, order: out.node("Transpose", x, perm=rules.ax
 writes(ops.transpose)(
     lambda out, x, first, second: ops.permute(x, swap_order(x.ndim, first, second))
 )
-writes(ops.unsqueeze)(lambda out, x, axis: out.node("Unsqueeze", x, out.sizes(_listed(axis))))
+writes(ops.unsqueeze)(lambda out, x, axis: out.node("Unsqueeze", x, out.sizes(listed(axis))))
 writes(ops.expand)(lambda out, x, shape: out.node("Expand", x, out.sizes(shape)))
 writes(ops.tile)(lambda out, x, repeats: out.node("Tile", x, out.sizes(repeats)))
 writes(ops.concat)(lambda out, tensors, axis: out.node("Concat", *tensors, axis=axis))
@@ -68,7 +64,7 @@ writes(ops.to_integer)(lambda out, x: ops.cast(ops.reshape(x, []), dtypes.I64))
 
 @writes(ops.squeeze)
 def _write_squeeze(out: Emitter, x: Abstract, axis: int | Sequence[int] | None) -> Any:
-    return out.node("Squeeze", x, None if axis is None else out.sizes(_listed(axis)))
+    return out.node("Squeeze", x, None if axis is None else out.sizes(listed(axis)))
 
 
 @reads("Reshape")
@@ -107,7 +103,7 @@ def _read_full(shape: Abstract, *, value: np.ndarray | None = None) -> Abstract:
 
 @writes(ops.full)
 def _write_full(out: Emitter, shape: Shape, value: Abstract) -> Any:
-    if value.content is None or value.holds_sizes or value.dtype.kind == "V":
+    if value.content is None or value.holds_sizes or value.dtype.kind in "VT":
         return out.node("Expand", value, out.sizes(shape))
     return out.node("ConstantOfShape", out.sizes(shape), value=value.content.reshape(1))
 
@@ -155,10 +151,14 @@ def _write_split(out: Emitter, x: Abstract, num: int | Shape, axis: int) -> Any:
 def _read_pad(
     x: Abstract, pads: Any, value: Any = None, axes: Any = None, *, mode: str
 ) -> Abstract:
-    widths = sizes_of(pads)
-    chosen = rules.axes(fixed(axes, "axes") if is_given(axes) else None, x.ndim)
+    widths, chosen = sizes_of(pads), sizes_of(axes) if is_given(axes) else list(range(x.ndim))
     rules.require(len(widths) == 2 * len(chosen), "needs two pads for each axis")
-    pairs = {axis: (widths[i], widths[len(chosen) + i]) for i, axis in enumerate(chosen)}
+    if sizes.has_size(tuple(chosen)):
+        at, given = ops.reshape(ops.cast(axes, dtypes.I64), [1, -1]), ops.reshape(pads, [2, -1])
+        spread = ops.put_along(_integers([[0] * x.ndim] * 2), ops.tile(at, [2, 1]), given)
+        widths, chosen = sizes_of(spread), list(range(x.ndim))
+    on_axes = rules.axes(chosen, x.ndim)  # type: ignore[arg-type]
+    pairs = {axis: (widths[i], widths[len(chosen) + i]) for i, axis in enumerate(on_axes)}
     if isinstance(value, Abstract):
         value = ops.reshape(value, []) if is_given(value) else None
     if all(width == 0 for width in widths):
@@ -179,7 +179,9 @@ def _read_triangle(x: Abstract, k: Abstract | None = None, *, upper: int) -> Abs
     return (ops.triu if upper else ops.tril)(x, 0 if k is None else sizes_of(k)[0])
 
 
-def _image(x: Abstract, blocksize: int) -> Shape:
+def _image(x: Abstract, blocksize: int, mode: str) -> Shape:
+    if mode not in ("DCR", "CRD"):
+        raise Unsupported(f"mode = {mode}")
     rules.require(blocksize > 0, "needs a blocksize of 1 or more")
     rules.require(x.ndim == 4, "needs a tensor [batch channels height width]")
     return x.shape
@@ -187,9 +189,7 @@ def _image(x: Abstract, blocksize: int) -> Shape:
 
 @reads("DepthToSpace")
 def _read_depth_to_space(x: Abstract, *, blocksize: int, mode: str = "DCR") -> Abstract:
-    (batch, channels, height, width), k = _image(x, blocksize), blocksize
-    if mode not in ("DCR", "CRD"):
-        raise Unsupported(f"mode = {mode}")
+    (batch, channels, height, width), k = _image(x, blocksize, mode), blocksize
     depth = channels // (k * k)
     split = (k, k, depth) if mode == "DCR" else (depth, k, k)
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
@@ -198,8 +198,9 @@ def _read_depth_to_space(x: Abstract, *, blocksize: int, mode: str = "DCR") -> A
 
 
 @reads("SpaceToDepth")
-def _read_space_to_depth(x: Abstract, *, blocksize: int) -> Abstract:
-    (batch, channels, height, width), k = _image(x, blocksize), blocksize
+def _read_space_to_depth(x: Abstract, *, blocksize: int, mode: str = "DCR") -> Abstract:
+    (batch, channels, height, width), k = _image(x, blocksize, mode), blocksize
     blocks = ops.reshape(x, [batch, channels, height // k, k, width // k, k])
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     shape = [batch, channels * k * k, height // k, width // k]
-    return ops.reshape(ops.permute(blocks, (0, 3, 5, 1, 2, 4)), shape)
+    return ops.reshape(ops.permute(blocks, order), shape)

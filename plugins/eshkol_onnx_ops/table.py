@@ -22,6 +22,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
@@ -33,12 +34,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Unsupported(Exception):
     """One use of a known operator that has no translation. The message names that use."""
 
+    def __init__(self, use: str, hint: str | None = None) -> None:
+        super().__init__(use)
+        self.hint = hint
+
 
 @dataclass(frozen=True)
 class Reader:
     """`function` may also ask for `outputs`, the number that the node has, and for `opset`.
 
-    It returns a tensor, or a list in which None is an output that it cannot give.
+    It returns a value, or a list in which None is an output that it cannot give. A sequence of
+    fixed length is a tuple.
     """
 
     since: int
@@ -47,6 +53,22 @@ class Reader:
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A graph attribute. Calling it records its nodes, and returns its outputs."""
+
+    inputs: Sequence[str]
+    output_count: int
+    run: Callable[[Sequence[Any]], list[Any]]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        return self.run(arguments)
+
+    def named(self, values: Sequence[Any], skip: int = 0) -> dict[str, Any]:
+        """Return `values` by the names of the inputs that they are for."""
+        return dict(zip(self.inputs[skip:], values, strict=False))
 
 
 class Emitter(Protocol):
@@ -64,6 +86,14 @@ class Emitter(Protocol):
 
     def typed(self, result: Any, dtype: dtypes.DType, shape: Sequence[Dim]) -> Abstract:
         """Return a node's result as a tensor that ops can be called on."""
+
+    def subgraph(
+        self, inputs: Sequence[Abstract], write: Callable[[Emitter], Sequence[Abstract]]
+    ) -> Any:
+        """Return a graph attribute. `write` adds its nodes, and returns its outputs."""
+
+    def inline(self, graph: Graph, arguments: Sequence[Abstract]) -> list[Abstract]:
+        """Add the nodes of a recorded subgraph, and return its outputs."""
 
     def sizes(self, sizes: Dim | Sequence[Dim]) -> Any:
         """Return sizes as an int64 scalar or vector."""
@@ -144,6 +174,8 @@ def sizes_of(value: Abstract | Sequence[int]) -> list[Dim]:
         return list(value)
     if value.content is not None:
         return value.content.ravel().tolist()
+    if all(size == 1 for size in value.shape):
+        return [ops.to_integer(value)]
     vector = ops.reshape(value, [-1])
     if not isinstance(vector.shape[0], int):
         raise Unsupported("a list of sizes whose length is not fixed")
@@ -157,6 +189,10 @@ def fixed(value: Abstract | Sequence[Any], what: str) -> list[Any]:
     if value.content is None or value.holds_sizes:
         raise Unsupported(f"{what} computed at run time")
     return np.ravel(value.content).tolist()
+
+
+def listed(axis: Any) -> Sequence[Dim]:
+    return axis if isinstance(axis, Sequence) else [axis]
 
 
 def compact(values: Sequence[Any]) -> Any:

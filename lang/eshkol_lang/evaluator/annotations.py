@@ -80,6 +80,17 @@ def tensor_pattern(form: Form, *, is_checked: bool = True) -> TensorPattern | No
     return TensorPattern(dtype, shape, f"{element.text} {spelled}", form.span)
 
 
+def wrapped_pattern(form: Form) -> tuple[tuple[str, ...], TensorPattern] | None:
+    """Return the pattern in a type like `(Optional (List (Tensor …)))`, and what is around it."""
+    wrappers = []
+    for wrapper in ("Optional", "List"):
+        if starts_with(form, wrapper) and len(form.items) == 2:
+            wrappers.append(wrapper)
+            form = form.items[1]
+    pattern = tensor_pattern(form, is_checked=False) if wrappers else None
+    return (tuple(wrappers), pattern) if pattern else None
+
+
 def _extent(form: Form) -> Extent:
     if isinstance(form, Atom) and type(form.value) is int and form.value >= 0:
         return form.value

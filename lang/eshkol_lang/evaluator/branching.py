@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from eshkol_lang import ops, places
-from eshkol_lang.data import Scalar, Tensor
+from eshkol_lang.data import Scalar, Tensor, TracedOptional
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.ops.containers import is_present
 from eshkol_lang.tensors.abstract import concrete, type_of
 
 
@@ -27,6 +28,10 @@ def verdict(value: Any) -> Any:
 
     Everything does but `#f` and a boolean tensor that holds it.
     """
+    if type(value) is TracedOptional:
+        if value.array.dtype == bool:
+            raise places.stop("a test is a boolean that may be absent in", "ask (present? x)")
+        return is_present(value)
     if type(value) not in (Tensor, Truth) or value.array.dtype != bool:
         return value is not False
     if any(size != 1 for size in value.array.shape):

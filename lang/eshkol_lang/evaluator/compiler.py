@@ -6,6 +6,7 @@ an Eshkol procedure also gets a `value` function, which skips the machine.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, singledispatch
@@ -21,7 +22,8 @@ from eshkol_lang.evaluator.machine import DATA, DEPTH, ENV, PARENT, RESUME, Fram
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import Closure, Primitive
 from eshkol_lang.evaluator.scope import UNSET, Cell, Local
-from eshkol_lang.transforms import control_flow
+from eshkol_lang.graph.recorder import is_recording
+from eshkol_lang.transforms import control_flow, recorded_flow
 
 Env = Any
 Value = Callable[[Env], Any]
@@ -40,13 +42,15 @@ class Code:
 class Layout:
     """Where a frame keeps its variables.
 
-    A function's also learns what it `captures`, and has the `name` that its definition binds.
+    A function's also learns what it `captures`, has the `name` that its definition binds, and
+    `recurs` if it calls itself by that.
     """
 
     parent: Layout | None
     slots: dict[Local, int]
     captures: dict[Local | Cell, Value] | None = None
     name: Local | Cell | None = None
+    recurs: bool = False
 
     @staticmethod
     def of(variables: Sequence[Local], parent: Layout | None) -> Layout:
@@ -178,20 +182,32 @@ def _write(node: nodes.Write, layout: Layout | None) -> Code:
     return _then(code, lambda value, env, k: (k[RESUME], store(value, env), k))
 
 
-def _enclosing_names(layout: Layout | None) -> Iterator[Local | Cell]:
-    while layout is not None:
-        yield from [layout.name] if layout.name else []
+def _named_layouts(layout: Layout | None) -> Iterator[tuple[int, Layout]]:
+    """Yield those of the named functions whose text encloses the code, with how far out each is."""
+    for depth in itertools.count():
+        if layout is None:
+            return
+        yield from [(depth, layout)] if layout.name else []
         layout = layout.parent
+
+
+def _named(name: Local | Cell | None, layout: Layout | None, env: Env) -> Any:
+    holder = _slot_reader(*_address(name, layout))(env) if isinstance(name, Local) else name
+    return holder.value if isinstance(holder, Cell | Box) else holder
 
 
 def _enclosing(layout: Layout | None, env: Env) -> list[Closure]:
     """Return the named procedures whose text encloses the code, innermost first."""
-    holders = (
-        name if isinstance(name, Cell) else _slot_reader(*_address(name, layout))(env)
-        for name in _enclosing_names(layout)
-    )
-    found = (holder.value if isinstance(holder, Cell | Box) else holder for holder in holders)
+    found = (_named(each.name, layout, env) for _, each in _named_layouts(layout))
     return [procedure for procedure in found if isinstance(procedure, Closure)]
+
+
+def _entered(layout: Layout | None, env: Env) -> recorded_flow.Entered:
+    return {
+        procedure: [_slot_reader(depth, slot)(env) for slot in each.slots.values()]
+        for depth, each in _named_layouts(layout)
+        if each.recurs and isinstance(procedure := _named(each.name, layout, env), Closure)
+    }
 
 
 @_compile.register
@@ -205,6 +221,8 @@ def _if(node: nodes.If, layout: Layout | None) -> Code:
             value = verdict(value)
             if type(value) is not bool:
                 sides = partial(run_then, env), partial(run_otherwise, env)
+                if is_recording():
+                    return recorded_flow.branch(value, *sides, _entered(layout, env), k)
                 return control_flow.branch(value, *sides, _enclosing(layout, env), k)
         return run_then(env, k) if value else run_otherwise(env, k)
 
@@ -341,7 +359,9 @@ def _apply(node: nodes.Apply, layout: Layout | None) -> Code:
     values = [code.value for code in codes if code.value]
     callee = node.operator.value if isinstance(node.operator, nodes.Constant) else None
     variable = node.operator.variable if isinstance(node.operator, nodes.Read) else None
-    recurs = any(name is variable for name in _enclosing_names(layout))
+    callers = [each for _, each in _named_layouts(layout) if each.name is variable]
+    if recurs := bool(callers):
+        callers[0].recurs = True
 
     def call(procedure: Any, arguments: Sequence[Any], env: Env, k: Frame) -> Step:
         if span:

@@ -9,7 +9,7 @@ from typing import Any
 from eshkol_lang.data import Keyword, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern
+from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern, wrapped_pattern
 from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
 from eshkol_lang.evaluator.hoisting import hoisted
 from eshkol_lang.evaluator.nodes import Node
@@ -101,6 +101,7 @@ def expand_function(
         keywords=[b.keyword for b in binders if b.keyword],
         has_rest=rest is not None,
         types=patterns,
+        wrapped_types={b.name.text: wrapped_pattern(b.type) for b in binders if b.type},
         span=whole.span,
     )
     scope = Scope(outer)

@@ -11,13 +11,24 @@ from types import UnionType
 from typing import Any, TypeVar
 
 from eshkol_lang import places
-from eshkol_lang.data import Keyword, MutableString, Pair, Record, Scalar, Tensor, make_list
+from eshkol_lang.data import (
+    Keyword,
+    MutableString,
+    Pair,
+    Record,
+    Scalar,
+    Tensor,
+    TracedList,
+    TracedOptional,
+    make_list,
+)
 from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.branching import Truth
 from eshkol_lang.evaluator.machine import DEPTH, MAX_DEPTH, Frame, Procedure, Step
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors.abstract import ARRAYS, Abstract, concrete, is_constant
+from eshkol_lang.tensors.containers import Container, ListType, Unranked
 from eshkol_lang.tensors.op import Op
 from eshkol_lang.tensors.parameters import NUMBERS
 from eshkol_lang.tensors.sizes import Size
@@ -71,6 +82,7 @@ class Lambda:
     keywords: Sequence[str] = ()
     has_rest: bool = False
     types: dict[str, Any] = field(default_factory=dict)
+    wrapped_types: dict[str, Any] = field(default_factory=dict)
     span: Span | None = None
     body: Any = None
     captures: Sequence[Callable[[Any], Any]] = ()
@@ -293,6 +305,8 @@ def boxed(result: Any) -> Any:
     """Return an op's result as an Eshkol value."""
     if isinstance(result, list):
         return make_list([Tensor(array) for array in result])
+    if isinstance(result, Container) and not isinstance(result.type, Unranked):
+        return (TracedList if isinstance(result.type, ListType) else TracedOptional)(result)
     return Tensor(result) if isinstance(result, ARRAYS) else result
 
 

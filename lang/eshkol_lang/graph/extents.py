@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_lang.tensors.sizes import Dim, Factor, Formula, Monomial, Size
+from eshkol_lang.tensors.sizes import Dim, Factor, Formula, Monomial, Size, predates
 
 Value = Abstract | Size
 """What a node computes: a tensor, or a size that it read out of one."""
@@ -47,10 +48,14 @@ def sizes_in(argument: Any) -> Iterator[Size]:
 
 
 class Extents:
-    """The first place where each free size can be read."""
+    """The first place where each free size can be read.
 
-    def __init__(self, values: Iterable[Value]) -> None:
+    In a subgraph, a size that is older than its mark `since` is a value from outside.
+    """
+
+    def __init__(self, values: Iterable[Value], since: int = 0) -> None:
         self._known: dict[Size, Extent] = {}
+        self._since = since
         self.learn(values)
         self._given = set(self._known)
 
@@ -59,8 +64,18 @@ class Extents:
             for axis, size in (
                 [(None, value)] if isinstance(value, Size) else enumerate(value.shape)
             ):
-                if isinstance(size, Size):
+                if isinstance(size, Size) and not self._can_be_computed_outside(size):
                     self._known.setdefault(size, Extent(value, axis))
+
+    def _can_be_computed_outside(self, size: Size) -> bool:
+        return predates(size, self._since) and "broadcast(" not in repr(size)
+
+    def extended(self, values: Iterable[Value]) -> Extents:
+        """Return a copy that also knows `values`."""
+        inner = copy.copy(self)
+        inner._known = dict(self._known)
+        inner.learn(values)
+        return inner
 
     def recipe(self, size: Dim) -> Recipe:
         """Return plain arithmetic on the inputs' sizes if that will do, and else read a shape."""
@@ -82,6 +97,8 @@ class Extents:
         if (size := _as_size(factor)) in self._known:
             return self._known[size]
         if not isinstance(factor, Formula) or factor.operator == "broadcast":
+            if predates(size, self._since):
+                return Extent(size, None)
             raise UnknownSize(factor)
         return Arithmetic(factor.operator, tuple(map(self.recipe, factor.operands)))
 

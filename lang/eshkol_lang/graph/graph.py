@@ -37,12 +37,21 @@ class Node:
 
     @property
     def operands(self) -> list[Abstract]:
-        return [tensor for _, tensor in self.call.tensors()]
+        """The tensors that it reads, also from within its subgraphs."""
+        captured = (x for x in self._captured() if isinstance(x, Abstract))
+        return [*(tensor for _, tensor in self.call.tensors()), *captured]
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [each for each in self.call.arguments.values() if isinstance(each, Graph)]
+
+    def _captured(self) -> tuple[Value, ...]:
+        return tuple(value for graph in self.subgraphs for value in graph.captured())
 
     @property
     def sizes(self) -> Iterator[Size]:
         """The free sizes among the call's settings and in its literals."""
-        return sizes_in(tuple(self.call.arguments.values()))
+        return sizes_in((*self.call.arguments.values(), *self._captured()))
 
 
 @dataclass(eq=False)
@@ -59,7 +68,8 @@ class Weight:
 class Graph:
     """A tensor is an input, a weight, a literal, or a node's result.
 
-    `equations` are pairs of sizes that must turn out equal when the graph runs.
+    `equations` are pairs of sizes that must turn out equal when the graph runs. A subgraph shares
+    the weights of the graph around it, and the sizes that are older than its mark `since`.
     """
 
     inputs: dict[str, Abstract] = field(default_factory=dict)
@@ -67,9 +77,26 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: dict[str, Abstract] = field(default_factory=dict)
     equations: list[tuple[Dim, Dim]] = field(default_factory=list)
+    since: int = 0
+
+    def graphs(self) -> Iterator[Graph]:
+        """Yield every subgraph, however deep, and last this graph."""
+        for node in self.nodes:
+            for subgraph in node.subgraphs:
+                yield from subgraph.graphs()
+        yield self
+
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes]
 
     def ops(self) -> set[Op]:
-        return {node.op for node in self.nodes}
+        return {node.op for node in self.all_nodes()}
+
+    def captured(self) -> list[Value]:
+        """Return what a subgraph reads of the graphs around it."""
+        own = {*self.inputs.values(), *self.producers()}
+        read = dict.fromkeys(value for values in self.needs().values() for value in values)
+        return [x for x in read if x not in own and getattr(x, "content", None) is None]
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.values}
@@ -90,7 +117,7 @@ class Graph:
 
     def needs(self) -> dict[Node | None, list[Value]]:
         """Return what each node reads, for its elements or for a size. None is the outputs."""
-        extents = Extents(self.inputs.values())
+        extents = Extents(self.inputs.values(), self.since)
         found: dict[Node | None, list[Value]] = {}
         for node in self.nodes:
             found[node] = [*node.operands, *extents.sources(node.sizes)]

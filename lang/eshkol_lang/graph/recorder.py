@@ -5,17 +5,19 @@ It leaves out a call whose result is a literal, one that changes nothing, and on
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from eshkol_lang import ops
+from eshkol_lang import ops, places
 from eshkol_lang.errors import site
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.abstract import Abstract, type_of
-from eshkol_lang.tensors.op import Call, handling
+from eshkol_lang.tensors.containers import Container, instance
+from eshkol_lang.tensors.op import Call, current_handler, handling
 from eshkol_lang.tensors.sizes import Size
 
 # These change nothing if they leave the type as it is.
@@ -23,26 +25,54 @@ _KEEP_ORDER = {ops.cast, ops.reshape, ops.expand, ops.tile, ops.squeeze, ops.uns
 
 
 class Recorder:
-    """An importer sets `scope` to the module of the original that it is translating."""
+    """An importer sets `scope` to the module of the original that it is translating.
 
-    def __init__(self, graph: Graph) -> None:
+    `checks` are what must hold for the graph's results to mean anything, each with its message.
+    """
+
+    def __init__(self, graph: Graph, outer: Recorder | None = None) -> None:
         self.graph = graph
-        self.scope: tuple[str, ...] = ()
-        self._results: dict[Hashable, Any] = {}
+        self.scope: tuple[str, ...] = outer.scope if outer else ()
+        self.checks: list[tuple[Abstract, str]] = []
+        self._results: ChainMap[Hashable, Any] = outer._results.new_child() if outer else ChainMap()
 
     def __call__(self, call: Call) -> Any:
         call = abstracted(call)
+        if call.op.is_random:
+            return self.add(call, instance(call.result_type()))
         key = call.op, _key(tuple(call.arguments.values()))
         if key not in self._results:
-            self._results[key] = self._record(call)
+            result = infer(call)
+            kept = unchanged(call, result)
+            self._results[key] = self.add(call, result) if kept is None else kept
         return self._results[key]
 
-    def _record(self, call: Call) -> Any:
-        result = infer(call)
-        if (kept := unchanged(call, result)) is not None:
-            return kept
+    def add(self, call: Call, result: Any) -> Any:
         self.graph.nodes.append(Node(call, result, self.scope, site.span))
         return result
+
+    def check(self, valid: Abstract, message: str) -> None:
+        self.checks.append((valid, message))
+
+    def checked(self, outputs: Sequence[Abstract]) -> list[Abstract]:
+        """Return `outputs`, of which the first tensor now depends on the checks."""
+        results = list(outputs)
+        first = next((i for i, x in enumerate(results) if not isinstance(x, Container)), None)
+        for valid, message in self.checks:
+            if first is None:
+                raise places.stop("a check has no tensor to go with in")
+            results[first] = ops.ensure(results[first], valid, message)
+        return results
+
+
+def is_recording() -> bool:
+    return isinstance(current_handler(), Recorder)
+
+
+def current_recorder() -> Recorder:
+    recorder = current_handler()
+    assert isinstance(recorder, Recorder)
+    return recorder
 
 
 @contextmanager
@@ -58,14 +88,14 @@ def _key(argument: Any) -> Hashable:
     if not isinstance(argument, Abstract) or argument.content is None:
         return argument
     content = argument.content
-    return type_of(argument), tuple(content.flat) if argument.holds_sizes else content.tobytes()
+    return type_of(argument), tuple(content.flat) if content.dtype.hasobject else content.tobytes()
 
 
 def unchanged(call: Call, result: Any) -> Any | None:
     """Return the literal or the operand that a call's result is, if it needs no computing."""
     if isinstance(result, int | Size):
         return None if call["x"].content is None else result
-    if isinstance(result, list):
+    if isinstance(result, list | Container):
         return None
     kept = _given_back(call) if result.content is None else result
     return kept if kept is not None and type_of(kept) == type_of(result) else None

@@ -19,6 +19,7 @@ from eshkol_lang.evaluator.procedures import as_number, is_number
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures, sizes
 from eshkol_lang.tensors.abstract import concrete, is_constant
+from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.tensors.sizes import Dim, Shape, Size
@@ -50,6 +51,8 @@ def is_known(number: Scalar) -> bool:
 
 
 def shape_of(tensor: Tensor) -> Shape:
+    if not isinstance(tensor, TapedTensor) and isinstance(tensor.array, Container):
+        raise places.stop(f"this needs the shape of {mention(tensor.array)} in")
     return tensor.shape if isinstance(tensor, TapedTensor) else tuple(tensor.array.shape)
 
 

@@ -17,6 +17,7 @@ from eshkol_lang import places
 from eshkol_lang.data import Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.procedures import Library, boxed
+from eshkol_lang.graph.recorder import is_recording
 from eshkol_lang.ops import sampling
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.op import current_handler, execute
@@ -87,12 +88,16 @@ def _split_key(key: Tensor, count: int = 2) -> Any:
 @library.define("random-uniform")
 def uniform(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
     """Draws from 0 up to just before 1."""
+    if key is None and is_recording():
+        return Tensor(sampling.any_uniform(shape, dtype=dtype))
     return Tensor(sampling.uniform(key or next_key(), shape, dtype))
 
 
 @library.define("random-normal")
 def normal(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
     """Draws from the standard normal distribution."""
+    if key is None and is_recording():
+        return Tensor(sampling.any_normal(shape, dtype=dtype))
     return Tensor(sampling.normal(key or next_key(), shape, dtype))
 
 

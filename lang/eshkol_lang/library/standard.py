@@ -27,7 +27,16 @@ from eshkol_lang.library import (
     tensor,
     weights,
 )
-from eshkol_lang.ops import attention, bits, quantization, recurrent, signal, vision
+from eshkol_lang.ops import (
+    attention,
+    bits,
+    containers,
+    quantization,
+    recurrent,
+    signal,
+    text,
+    vision,
+)
 from eshkol_lang.syntax.reader import decode
 from eshkol_lang.tensors.op import Op
 from eshkol_lang.transforms import (
@@ -38,6 +47,7 @@ from eshkol_lang.transforms import (
     jacobians,
     products,
     rules,
+    scanning,
     staging,
 )
 
@@ -117,9 +127,11 @@ _AUTODIFF = {
 _FAMILIES = {
     "eshkol/attention": attention,
     "eshkol/bits": bits,
+    "eshkol/containers": containers,
     "eshkol/quantization": quantization,
     "eshkol/recurrent": recurrent,
     "eshkol/signal": signal,
+    "eshkol/text": text,
     "eshkol/vision": vision,
 }
 
@@ -140,6 +152,7 @@ MODULES = {
             **tensor.XLA_VALUES,
             **_AUTODIFF,
             **random.library,
+            **scanning.library,
             **staging.library,
             **weights.FORMS,
         },

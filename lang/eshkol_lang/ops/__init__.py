@@ -83,8 +83,6 @@ from eshkol_lang.ops.indexing import (
     gather,
     gather_nd,
     one_hot,
-    scatter_add,
-    scatter_nd,
     slice_,
     take_along,
 )
@@ -94,6 +92,7 @@ from eshkol_lang.ops.ordering import argsort, sort, top_k
 from eshkol_lang.ops.reductions import (
     argmax,
     argmin,
+    cumprod,
     cumsum,
     log_sum_exp,
     mean,
@@ -106,6 +105,8 @@ from eshkol_lang.ops.reductions import (
     variance,
 )
 from eshkol_lang.ops.resampling import resize
+from eshkol_lang.ops.scattering import put_along, scatter_add, scatter_nd
+from eshkol_lang.ops.selection import nonzero, unique
 from eshkol_lang.ops.structure import (
     concat,
     expand,

@@ -1,4 +1,4 @@
-"""Reading and writing elements by position.
+"""Reading elements by position.
 
 A negative index counts from the end. One that is out of range is an error, never clamped.
 """
@@ -11,13 +11,13 @@ import jax.numpy as jnp
 
 from eshkol_lang.ops.creation import count
 from eshkol_lang.tensors import dtypes, failures, rules, sizes
-from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
+from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array, Index, Length
 from eshkol_lang.tensors.sizes import Dim
 
 
-def _within(indices: Array, size: int) -> Array:
+def within(indices: Array, size: int) -> Array:
     """Return `indices` counted from the front, having checked them against `size`."""
     rules.require(size != 0 or 0 in indices.shape, "cannot index an axis of size 0")
     indices = indices.astype(int)
@@ -58,7 +58,7 @@ def _sliced(x: Abstract, bounds: Sequence[Dim | None], axis: int) -> TensorType:
 
 
 @op("slice", rule=_sliced, domain="anything")
-def slice_(x: Array, bounds: Sequence[Length | None], /, *, axis: int = 0) -> Array:
+def slice_(x: Array, bounds: Sequence[Length | None], /, *, axis: Length = 0) -> Array:
     """The part of `x` along `axis` within `[from to]` or `[from to step]`.
 
     As in Python, a bound beyond the end stops at the end. `#f` leaves a side open.
@@ -73,10 +73,10 @@ def _gathered(x: Abstract, indices: Abstract, axis: int) -> TensorType:
 @op("gather", rule=_gathered, domain="anything")
 def gather(x: Array, indices: Index, /, *, axis: int = 0) -> Array:
     """The slices of `x` at `indices`, whose shape takes the place of `axis`."""
-    return jnp.take(x, _within(indices, x.shape[axis]), axis, mode="clip")
+    return jnp.take(x, within(indices, x.shape[axis]), axis, mode="clip")
 
 
-def _taken(x: Abstract, indices: Abstract, axis: int) -> TensorType:
+def taken(x: Abstract, indices: Abstract, axis: int) -> TensorType:
     rules.require(indices.ndim == x.ndim, "needs indices of the tensor's rank")
     for position in set(range(x.ndim)) - {rules.axis(axis, x.ndim)}:
         too_long = sizes.is_natural(indices.shape[position] - x.shape[position] - 1)
@@ -84,15 +84,15 @@ def _taken(x: Abstract, indices: Abstract, axis: int) -> TensorType:
     return TensorType(x.dtype, indices.shape)
 
 
-@op("take-along", rule=_taken, domain="anything")
+@op("take-along", rule=taken, domain="anything")
 def take_along(x: Array, indices: Index, /, *, axis: int = -1) -> Array:
     """For each position of `indices`, the element of `x` there, but at that index on `axis`."""
     window = [slice(size) for size in indices.shape]
     window[axis] = slice(None)
-    return jnp.take_along_axis(x[tuple(window)], _within(indices, x.shape[axis]), axis, "clip")
+    return jnp.take_along_axis(x[tuple(window)], within(indices, x.shape[axis]), axis, "clip")
 
 
-def _addressed(x: Abstract, indices: Abstract, batch_axes: int | None = None) -> TensorType:
+def addressed(x: Abstract, indices: Abstract, batch_axes: int | None = None) -> TensorType:
     batch_axes = batch_axes or 0
     depth = indices.shape[-1] if indices.ndim > batch_axes >= 0 else None
     if not isinstance(depth, int) or not 0 < depth <= x.ndim - batch_axes:
@@ -102,16 +102,16 @@ def _addressed(x: Abstract, indices: Abstract, batch_axes: int | None = None) ->
     return TensorType(x.dtype, (*indices.shape[:-1], *x.shape[batch_axes + depth :]))
 
 
-def _coordinates(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ...]:
+def coordinates(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ...]:
     batch = jnp.indices(indices.shape[:-1], sparse=True)[:batch_axes]
-    given = (_within(indices[..., i], x.shape[batch_axes + i]) for i in range(indices.shape[-1]))
+    given = (within(indices[..., i], x.shape[batch_axes + i]) for i in range(indices.shape[-1]))
     return (*batch, *given)
 
 
-@op("gather-nd", rule=_addressed, domain="anything")
+@op("gather-nd", rule=addressed, domain="anything")
 def gather_nd(x: Array, indices: Index, /, *, batch_axes: int | None = None) -> Array:
     """The slices of `x` at the coordinates that lie along the last axis of `indices`."""
-    return x[_coordinates(x, indices, batch_axes or 0)]
+    return x[coordinates(x, indices, batch_axes or 0)]
 
 
 def _marked(indices: Abstract, classes: Dim, dtype: dtypes.DType) -> TensorType:
@@ -121,27 +121,4 @@ def _marked(indices: Abstract, classes: Dim, dtype: dtypes.DType) -> TensorType:
 @op("one-hot", rule=_marked)
 def one_hot(indices: Index, classes: Length, /, *, dtype: dtypes.DType = dtypes.F32) -> Array:
     """For each index, a new last axis of length `classes` with 1 there and 0 elsewhere."""
-    return (_within(indices, classes)[..., None] == jnp.arange(classes)).astype(dtype)
-
-
-def _scattered(x: Abstract, indices: Abstract, updates: Abstract) -> TensorType:
-    rules.same_shape([Abstract(x.dtype, _addressed(x, indices).shape), updates])
-    return type_of(x)
-
-
-def _accumulated(x: Abstract, indices: Abstract, updates: Abstract) -> TensorType:
-    rules.require(indices.ndim == 1 and x.ndim, "needs a vector of indices into a tensor's rows")
-    rules.same_shape([Abstract(x.dtype, (*indices.shape, *x.shape[1:])), updates])
-    return type_of(x)
-
-
-@op("scatter-add", rule=_accumulated, domain="numbers")
-def scatter_add(x: Array, indices: Index, updates: Array, /) -> Array:
-    """`x` with each row of `updates` added to the row that `indices` names. They may repeat."""
-    return x.at[_within(indices, x.shape[0])].add(updates)
-
-
-@op("scatter-nd", rule=_scattered, domain="anything")
-def scatter_nd(x: Array, indices: Index, updates: Array, /) -> Array:
-    """`x` with `updates` in place of what `gather-nd` would read. Coordinates must not repeat."""
-    return x.at[_coordinates(x, indices)].set(updates)
+    return (within(indices, classes)[..., None] == jnp.arange(classes)).astype(dtype)

@@ -16,6 +16,7 @@ import numpy as np
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, literal
+from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, instance
 from eshkol_lang.tensors.op import Call, Op, execute
 from eshkol_lang.tensors.parameters import Parameter
 from eshkol_lang.tensors.sizes import Dim
@@ -54,7 +55,7 @@ ON_SIZES: dict[Op, Callable[..., Any]] = {
 }
 _ONLY_MOVE = {
     *(ops.reshape, ops.permute, ops.transpose, ops.squeeze, ops.unsqueeze, ops.expand, ops.tile),
-    *(ops.concat, ops.stack, ops.slice_, ops.gather, ops.where, ops.full, ops.scatter_nd),
+    *(ops.concat, ops.stack, ops.slice_, ops.gather, ops.where, ops.full, ops.flip),
 }
 
 
@@ -68,6 +69,8 @@ def infer(call: Call) -> Any:
     result = call.result_type()
     if isinstance(result, list):
         return [Abstract(part.dtype, part.shape) for part in result]
+    if isinstance(result, ListType | OptionalType | Unranked):
+        return instance(result)
     known = all(tensor.content is not None for _, tensor in call.tensors())
     if not isinstance(result, TensorType):
         return call["x"].content.item() if known else result
@@ -80,15 +83,9 @@ def infer(call: Call) -> Any:
     return Abstract(result.dtype, result.shape)
 
 
-def has_size(setting: Any) -> bool:
-    if isinstance(setting, tuple):
-        return any(map(has_size, setting))
-    return isinstance(setting, sizes.Size)
-
-
 def _content(call: Call, result: TensorType) -> np.ndarray | None:
     operands = [tensor for _, tensor in call.tensors()]
-    if any(map(has_size, call.arguments.values())):
+    if any(map(sizes.has_size, call.arguments.values())):
         return None
     if not any(operand.holds_sizes for operand in operands):
         return _computed(call.map_tensors(lambda _, tensor: tensor.content))
@@ -104,7 +101,8 @@ def _content(call: Call, result: TensorType) -> np.ndarray | None:
         each = np.frompyfunc(ON_SIZES[call.op], len(operands), 1)
         content = np.asarray(each(*(operand.content.astype(object) for operand in operands)))
         return None if any(element is None for element in content.flat) else content
-    return _moved(call) if call.op in _ONLY_MOVE else None
+    replaces = call.op is ops.scatter_nd and call["combine"] == "replace"
+    return _moved(call) if call.op in _ONLY_MOVE or replaces else None
 
 
 def _computed(call: Call) -> np.ndarray:

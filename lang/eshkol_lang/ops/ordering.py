@@ -28,7 +28,7 @@ def argsort(x: Array, axis: int = -1, /, *, descending: bool = False) -> Array:
     return jnp.argsort(x, axis, descending=descending).astype(int)
 
 
-def _greatest(x: Abstract, count: Dim, axis: int) -> list[TensorType]:
+def _greatest(x: Abstract, count: Dim, axis: int, least: bool) -> list[TensorType]:
     axis = rules.axis(axis, x.ndim)
     too_many = sizes.is_natural(count - x.shape[axis] - 1)
     rules.require(not too_many, f"cannot take {count} of {x.shape[axis]} elements")
@@ -37,7 +37,10 @@ def _greatest(x: Abstract, count: Dim, axis: int) -> list[TensorType]:
 
 
 @op("top-k", rule=_greatest, domain="numbers")
-def top_k(x: Array, count: Length, /, *, axis: int = -1) -> list[Array]:
-    """A list of the `count` greatest elements along `axis`, greatest first, and their indices."""
+def top_k(x: Array, count: Length, /, *, axis: int = -1, least: bool = False) -> list[Array]:
+    """A list of the `count` greatest or `least` along `axis`, in order, and their indices."""
+    if least:
+        first = lax.slice_in_dim(jnp.argsort(x, axis), 0, count, axis=axis)
+        return [jnp.take_along_axis(x, first, axis), first.astype(int)]
     greatest, indices = lax.top_k(jnp.moveaxis(x, axis, -1), count)
     return [jnp.moveaxis(greatest, -1, axis), jnp.moveaxis(indices, -1, axis).astype(int)]

@@ -12,9 +12,9 @@ from jax import lax
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import Domain, Op, op
-from eshkol_lang.tensors.parameters import Array
+from eshkol_lang.tensors.parameters import Array, Length
 
-Axes = int | Sequence[int] | None
+Axes = Length | Sequence[Length] | None
 
 
 def _reduced(x: Abstract, axis: Axes, keepdim: bool) -> TensorType:
@@ -109,12 +109,20 @@ def argmin(x: Array, axis: int = -1, /, *, keepdim: bool = False) -> Array:
     return jnp.argmin(x, axis, keepdims=keepdim)
 
 
-@op("cumsum", rule=rules.along_axis, domain="numbers", takes_complex=True)
-def cumsum(x: Array, axis: int = -1, /, *, exclusive: bool = False, reverse: bool = False) -> Array:
-    """Running sums along `axis`. An `exclusive` one leaves out the element itself."""
-    axis %= x.ndim
-    if exclusive and x.shape[axis]:
-        shift = (-1, 1, 0) if reverse else (1, -1, 0)
-        widths = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
-        x = lax.pad(x, jnp.zeros((), x.dtype), widths)
-    return lax.cumsum(x.astype(dtypes.accumulator(x.dtype)), axis, reverse).astype(x.dtype)
+def _running(name: str, compute: Callable[..., Array], start: int, results: str) -> Op:
+    def function(
+        x: Array, axis: Length = -1, /, *, exclusive: bool = False, reverse: bool = False
+    ) -> Array:
+        axis %= x.ndim
+        if exclusive and x.shape[axis]:
+            shift = (-1, 1, 0) if reverse else (1, -1, 0)
+            widths = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
+            x = lax.pad(x, jnp.full((), start, x.dtype), widths)
+        return compute(x.astype(dtypes.accumulator(x.dtype)), axis, reverse).astype(x.dtype)
+
+    function.__doc__ = f"Running {results} along `axis`. An `exclusive` one leaves out the element."
+    return op(name, rule=rules.along_axis, domain="numbers", takes_complex=True)(function)
+
+
+cumsum = _running("cumsum", lax.cumsum, 0, "sums")
+cumprod = _running("cumprod", lax.cumprod, 1, "products")

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import jax
 
+from eshkol_lang import places
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
-from eshkol_lang.tensors.op import op
+from eshkol_lang.tensors.op import Op, op
 from eshkol_lang.tensors.parameters import Array, Length, Operand
 from eshkol_lang.tensors.sizes import Shape
 
@@ -58,6 +59,20 @@ def uniform(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Ar
 @op("random-normal", rule=_floats)
 def normal(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Array:
     return jax.random.normal(_typed(key), shape, dtype)
+
+
+def _unkeyed(name: str) -> Op:
+    """A recorded draw has no key: whatever runs the export has a generator of its own."""
+
+    def draw(shape: Sequence[Length], /, *, dtype: dtypes.DType = dtypes.F32) -> Array:
+        raise places.stop("a random draw is transformed in")
+
+    unkeyed = op(name, rule=lambda shape, dtype: _floats(_KEY, shape, dtype))(draw)  # type: ignore[arg-type]
+    unkeyed.is_random = True
+    return unkeyed
+
+
+any_uniform, any_normal = _unkeyed(uniform.name), _unkeyed(normal.name)
 
 
 @op("random-integers", rule=_below)

@@ -86,7 +86,7 @@ def _squeezed(x: Abstract, axis: int | Sequence[int] | None) -> TensorType:
 
 
 @op("squeeze", rule=_squeezed, domain="anything")
-def squeeze(x: Array, axis: int | Sequence[int] | None = None, /) -> Array:
+def squeeze(x: Array, axis: Length | Sequence[Length] | None = None, /) -> Array:
     """`x` without the given axes of size 1, or without all such axes."""
     return jnp.squeeze(x, axis)
 
@@ -98,7 +98,7 @@ def _unsqueezed(x: Abstract, axis: int | Sequence[int]) -> TensorType:
 
 
 @op("unsqueeze", rule=_unsqueezed, domain="anything")
-def unsqueeze(x: Array, axis: int | Sequence[int], /) -> Array:
+def unsqueeze(x: Array, axis: Length | Sequence[Length], /) -> Array:
     """`x` with new axes of size 1, at the given positions of the result."""
     return jnp.expand_dims(x, axis)
 

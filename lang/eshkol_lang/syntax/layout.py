@@ -42,10 +42,10 @@ def flat(form: Form) -> str:
     return form.opener + " ".join(map(flat, form.items)) + tail + CLOSERS[form.opener]
 
 
-def _must_break(form: Form) -> bool:
+def must_break(form: Form) -> bool:
     if not isinstance(form, Group):
         return isinstance(form, Atom) and isinstance(form.value, Comment)
-    return _head(form) in _BODY_FORMS - {"lambda"} or any(map(_must_break, form.items))
+    return _head(form) in _BODY_FORMS - {"lambda"} or any(map(must_break, form.items))
 
 
 def _head(form: Group) -> str | None:
@@ -54,7 +54,7 @@ def _head(form: Group) -> str | None:
 
 
 def _fits(form: Form, column: int, closers: int) -> bool:
-    return not _must_break(form) and column + len(flat(form)) + closers <= WIDTH
+    return not must_break(form) and column + len(flat(form)) + closers <= WIDTH
 
 
 def _place(form: Form, column: int, closers: int) -> str:
@@ -93,6 +93,8 @@ def _cost(text: str, column: int) -> int:
 
 
 def _body_form(head: str, items: Sequence[Form], column: int, closers: int) -> str:
+    if head == "let" and isinstance(items[0], Name) and items[2:]:
+        head, items = f"let {flat(items[0])}", items[1:]
     first, body, start = items[0], items[1:], column + len(head) + 2
     if head in _BINDERS and isinstance(first, Group):
         header = f"({_stacked(first.items, start + 1, 1)})"

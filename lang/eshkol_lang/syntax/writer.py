@@ -24,6 +24,8 @@ from eshkol_lang.data import (
     Scalar,
     Symbol,
     Tensor,
+    TracedList,
+    TracedOptional,
     Values,
     Vector,
 )
@@ -31,7 +33,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.numerals import parse_number, spell_number
 from eshkol_lang.syntax.reader import CHARACTER_NAMES, ESCAPES, WORD
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import concrete, type_of
+from eshkol_lang.tensors.abstract import Abstract, concrete, type_of
+from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.sizes import Size
 
 _ESCAPED = {character: "\\" + letter for letter, character in ESCAPES.items()}
@@ -64,13 +67,17 @@ def in_message(value: Any) -> str:
 
 def mention(value: Any) -> str:
     """Return a short description of `value` for an error message."""
+    if isinstance(value, TracedList | TracedOptional):
+        return mention(value.array)
+    if isinstance(value, Container):
+        return f"a value of type {value.type}"
     if isinstance(value, Tensor):
         return f"a tensor {type_of(value.array)}"
     if isinstance(value, Record):
         return f"the record {value.name}" if value.name else "a record"
     if isinstance(value, Values):
         return f"{len(value.items)} values"
-    if isinstance(value, jax.Array | np.ndarray):
+    if isinstance(value, jax.Array | np.ndarray | Abstract):
         return mention(Tensor(value))
     if isinstance(value, tuple | list):
         return f"[{' '.join(map(mention, value))}]"

@@ -7,6 +7,7 @@ handler computes with JAX. Others check, record or change the call.
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,8 +21,9 @@ import numpy as np
 from eshkol_lang.data import Scalar
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, failures, rules, sizes
-from eshkol_lang.tensors.abstract import Abstract, TensorType, is_constant, literal, type_of
+from eshkol_lang.tensors import dtypes, failures, rules, sizes, strings
+from eshkol_lang.tensors.abstract import Abstract, TensorType, is_constant, literal
+from eshkol_lang.tensors.containers import full_type, join, with_free_sizes
 from eshkol_lang.tensors.parameters import (
     REQUIRED,
     Array,
@@ -45,10 +47,10 @@ class Op:
     """A tensor operation: its name, its JAX function, and a rule for the type of its result.
 
     `module` is what source must require to call it. An op that `is_foreign` runs outside XLA, in a
-    precision of its own.
+    precision of its own. One that `is_random` gives something new at each call.
     """
 
-    is_foreign = False
+    is_foreign = is_random = False
 
     def __init__(
         self,
@@ -150,13 +152,32 @@ class Call:
     def result_type(self) -> Any:
         """Return what the op's rule says, or raise its objection with the operands' types."""
         try:
+            if sizes.has_size(self.arguments.get("axis")):
+                return _for_any_axes(self)
             return self.op.rule(**self.arguments)
         except rules.Mismatch as objection:
             raise self.error("shape-mismatch", str(objection), objection.hint) from None
 
     def error(self, code: str, objection: str, hint: str | None = None) -> EshkolError:
-        label = ", ".join(f"{p.keyword} is {type_of(tensor)}" for p, tensor in self.tensors())
+        label = ", ".join(f"{p.keyword} is {full_type(tensor)}" for p, tensor in self.tensors())
         return EshkolError(code, f"{self.op.name} {objection}", hint=hint, label=label)
+
+
+def _for_any_axes(call: Call) -> Any:
+    """Return the type that covers every choice of the axes that are known only at run time."""
+    is_list = isinstance(call["axis"], tuple)
+    count = len(call["axis"]) if is_list else 1
+    found, objection = None, rules.Mismatch("has too many axes")
+    for axes in itertools.combinations(range(call["x"].ndim + count), count):
+        try:
+            with rules.noting([], is_kept=False):
+                arguments = call.arguments | {"axis": axes if is_list else axes[0]}
+                found = join(found, call.op.rule(**arguments))
+        except rules.Mismatch as error:
+            objection = error
+    if found is None:
+        raise objection
+    return with_free_sizes(found)
 
 
 Handler = Callable[[Call], Any]
@@ -175,12 +196,33 @@ def execute(call: Call) -> Any:
 
 def compute(call: Call) -> Any:
     """Return what the op's JAX function gives, without asking its rule."""
-    arguments = call.map_tensors(lambda _, tensor: jnp.asarray(tensor)).arguments
+    if any(tensor.dtype == dtypes.STRING for _, tensor in call.tensors()) and call.op.module == XLA:
+        return _on_strings(call)
+    arguments = call.map_tensors(
+        lambda _, x: x if x.dtype == dtypes.STRING else jnp.asarray(x)
+    ).arguments
     positional = [arguments.pop(p.name) for p in call.op.parameters.values() if p.by_position]
     try:
         return call.op.function(*positional, **arguments)
     except rules.Mismatch as objection:
         raise call.error("shape-mismatch", str(objection), objection.hint) from None
+
+
+def _on_strings(call: Call) -> Any:
+    """JAX has no strings. It gets each one's place in their sorted order, in which "" is first."""
+    if call.op is cast:
+        return strings.converted(call["x"], call["dtype"])
+    texts = [x.ravel() for _, x in call.tensors() if x.dtype == dtypes.STRING]
+    table = np.unique(np.concatenate([np.array([""], dtypes.STRING), *texts]))
+    result = compute(
+        call.map_tensors(lambda _, x: strings.places_in(table, x) if x.dtype == table.dtype else x)
+    )
+
+    def decoded(array: Any, type_: TensorType) -> Any:
+        return strings.at_places(table, array) if type_.dtype == table.dtype else array
+
+    types = call.result_type()
+    return list(map(decoded, result, types)) if isinstance(types, list) else decoded(result, types)
 
 
 _handler: ContextVar[Handler] = ContextVar("handler", default=execute)
@@ -220,7 +262,9 @@ def handling(handler: Handler) -> Iterator[None]:
 
 _ADMITS: dict[str, Callable[[dtypes.DType], bool]] = {
     "anything": lambda dtype: True,
-    "numbers": lambda dtype: dtype != dtypes.BOOL and not dtypes.is_complex(dtype),
+    "numbers": lambda dtype: (
+        dtype not in (dtypes.BOOL, dtypes.STRING) and not dtypes.is_complex(dtype)
+    ),
     "floats": dtypes.is_float,
     "integers": dtypes.is_integer,
     "booleans": lambda dtype: dtype == dtypes.BOOL,
@@ -261,6 +305,10 @@ def _shared_dtype(call: Call) -> dtypes.DType:
     operands = [value for parameter, value in call.tensors() if parameter.kind == "array"]
     of_tensors = [_dtype_of(v) for v in operands if not isinstance(v, Numbers)]
     of_numbers = {v.natural_dtype for v in operands if isinstance(v, Numbers)}
+    if dtypes.STRING in of_tensors:
+        if of_numbers or len(set(of_tensors)) > 1:
+            raise EshkolError("dtype-mismatch", f"{call.op.name} cannot mix strings and numbers")
+        return dtypes.STRING
     dtype = dtypes.common(call.op.name, of_tensors) if of_tensors else dtypes.BOOL
     needs_floats = of_numbers & {dtypes.F64, dtypes.C128} or call.op.domain == "floats"
     if needs_floats and not dtypes.is_inexact(dtype):
@@ -323,7 +371,7 @@ def _converted(x: Abstract, dtype: dtypes.DType) -> TensorType:
 @op("cast", rule=_converted)
 def cast(x: Operand, dtype: dtypes.DType, /) -> Array:
     """Convert `x` to `dtype`. A float becomes an integer by rounding towards zero."""
-    return x.astype(dtype)
+    return strings.converted(x, dtype) if dtype == dtypes.STRING else x.astype(dtype)
 
 
 def _stacked(tensors: Sequence[Abstract], axis: int) -> TensorType:

@@ -14,10 +14,20 @@ import jax
 import numpy as np
 
 from eshkol_lang import places
-from eshkol_lang.data import Keyword, List, MutableString, Scalar, Symbol, Tensor, Vector
+from eshkol_lang.data import (
+    Keyword,
+    List,
+    MutableString,
+    Scalar,
+    Symbol,
+    Tensor,
+    TracedList,
+    Vector,
+)
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import ARRAYS
+from eshkol_lang.tensors.abstract import ARRAYS, Abstract, concrete
+from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.sizes import Size
 
 Array = jax.Array
@@ -28,6 +38,10 @@ Mask = Annotated[jax.Array, "mask"]
 """A tensor of booleans."""
 Operand = Annotated[jax.Array, "operand"]
 """A tensor that keeps its own dtype."""
+Tensors = Annotated[Sequence[jax.Array], "list"]
+"""A list of tensors, whose length may be unknown while code is recorded."""
+Held = Annotated[Any, "held"]
+"""A tensor, a list of them, or for `#f`, None."""
 Length = Annotated[int, "length"]
 """An integer that may depend on a free size."""
 
@@ -35,6 +49,7 @@ REQUIRED = inspect.Parameter.empty
 NUMBERS = (int, float, Fraction, complex, Size, Scalar)
 _STRING = str | MutableString
 _TENSOR_KINDS = {Array: "array", Index: "index", Mask: "mask", Operand: "operand"}
+_TENSOR_KINDS |= {Tensors: "operand", Held: "operand"}
 
 
 class Unfit(Exception):
@@ -104,10 +119,10 @@ def _tensor_kind(hint: Any) -> str | None:
 
 def _reader(hint: Any) -> tuple[str, Callable[[Any], Any]]:
     """Return what to call the values that `hint` admits, and the function that converts one."""
-    if hint in _TENSOR_KINDS:
-        return "a tensor", operand
     if hint in _SETTINGS:
         return _SETTINGS[hint]
+    if hint in _TENSOR_KINDS:
+        return "a tensor", operand
     origin, options = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         return " or ".join(f"'{option}" for option in options), lambda v: _choice(v, options)
@@ -122,8 +137,9 @@ def _reader(hint: Any) -> tuple[str, Callable[[Any], Any]]:
 
 def operand(value: Any) -> Any:
     """Return `value` as an array, or as `Numbers`."""
-    if isinstance(value, Tensor):
-        return value.array
+    value = value.array if isinstance(value, Tensor) else value
+    if isinstance(value, Container | TracedList):
+        raise Unfit
     if isinstance(value, (*ARRAYS, Numbers)):
         return value
     if isinstance(value, np.generic):
@@ -132,6 +148,17 @@ def operand(value: Any) -> Any:
     array = np.empty(len(elements), object)
     array[:] = elements
     return Numbers(array.reshape(shape))
+
+
+def held(value: Any) -> Any:
+    """Return an array or a container as it is, a list as a tuple of arrays, and `#f` as None."""
+    value = value.array if isinstance(value, Tensor | TracedList) else value
+    if value is False or value is None:
+        return None
+    if isinstance(value, ARRAYS):
+        return value
+    items = tuple(item.array if isinstance(item, Tensor) else item for item in _items(value))
+    return tuple(_fit(item, jax.Array | np.ndarray | Abstract) for item in items)
 
 
 def _rectangular(value: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -176,6 +203,14 @@ def _choice(value: Any, options: Sequence[str]) -> str:
     return _text(value)
 
 
+def _length(value: Any) -> int | Size:
+    if isinstance(value, Scalar) and dtypes.is_integer(value.array.dtype):
+        if (elements := concrete(value.array)) is None:
+            raise places.needs_constant()
+        return elements.item()
+    return _fit(value, int | Size)
+
+
 def _real(value: Any) -> float:
     if isinstance(value, Scalar):
         raise places.needs_constant()
@@ -195,9 +230,12 @@ def read_dtype(value: Any) -> dtypes.DType:
 
 _SETTINGS: dict[Any, tuple[str, Callable[[Any], Any]]] = {
     NoneType: ("#f", _nothing),
+    object: ("anything", lambda value: value),
+    Tensors: ("a list of tensors", lambda value: _fit(held(value), tuple | Container)),
+    Held: ("a tensor, a list of them or #f", held),
     bool: ("#t or #f", lambda value: _fit(value, bool)),
     int: ("a fixed integer", lambda value: _fit(value, int)),
-    Length: ("an exact integer", lambda value: _fit(value, int | Size)),
+    Length: ("an exact integer", _length),
     float: ("a fixed number", _real),
     str: ("a string", _text),
     dtypes.DType: ("a dtype such as f32", read_dtype),

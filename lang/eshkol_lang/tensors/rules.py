@@ -32,6 +32,7 @@ def require(condition: object, objection: str, hint: str | None = None) -> None:
 
 def axis(position: int, rank: int) -> int:
     """Return `position` counted from the front."""
+    require(not isinstance(position, sizes.Size), "needs a fixed axis")
     require(-rank <= position < rank, f"has no axis {position} at rank {rank}")
     return position % rank
 
@@ -40,7 +41,9 @@ def axes(positions: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """Return one axis, several, or for None all of them, counted from the front."""
     if positions is None:
         return tuple(range(rank))
-    found = tuple(axis(p, rank) for p in ([positions] if isinstance(positions, int) else positions))
+    found = tuple(
+        axis(p, rank) for p in (positions if isinstance(positions, Iterable) else [positions])
+    )
     require(len(set(found)) == len(found), f"got an axis twice in {show_shape(found)}")
     return found
 
@@ -49,14 +52,17 @@ _equations: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("equations", d
 
 
 @contextmanager
-def noting(equations: list[tuple[Dim, Dim]]) -> Iterator[None]:
-    """Add to `equations` each pair of sizes that a rule takes to be equal without proof."""
+def noting(equations: list[tuple[Dim, Dim]], *, is_kept: bool = True) -> Iterator[None]:
+    """Add to `equations` each pair of sizes that a rule takes to be equal without proof.
+
+    Those that are kept also go to the enclosing list.
+    """
     token = _equations.set(equations)
     try:
         yield
     finally:
         _equations.reset(token)
-        if (outer := _equations.get()) is not None:
+        if (outer := _equations.get()) is not None and is_kept:
             outer += equations
 
 

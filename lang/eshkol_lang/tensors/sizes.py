@@ -113,6 +113,19 @@ def variable(name: str = "?", *, signed: bool = False) -> Size:
     return _of(Variable(name, signed))
 
 
+def mark() -> int:
+    """Return a number that tells the sizes made so far from all later ones."""
+    return next(_serials)
+
+
+def predates(size: Dim, mark: int) -> bool:
+    return all(
+        f.serial < mark if isinstance(f, Variable) else all(predates(x, mark) for x in f.operands)
+        for monomial in _terms(size)
+        for f in monomial
+    )
+
+
 def _of(factor: Factor) -> Size:
     return Size({(factor,): 1})
 
@@ -138,6 +151,11 @@ def _sort_key(size: Dim) -> tuple:
 def _polynomial(terms: Mapping[Monomial, int]) -> Dim:
     terms = {monomial: count for monomial, count in terms.items() if count}
     return Size(terms) if terms.keys() - {()} else terms.get((), 0)
+
+
+def has_size(setting: object) -> bool:
+    """Return whether `setting` is a free size, or a tuple with one somewhere in it."""
+    return any(map(has_size, setting)) if isinstance(setting, tuple) else isinstance(setting, Size)
 
 
 def product(sizes: Iterable[Dim]) -> Dim:

@@ -100,7 +100,7 @@ def _slot_for(value: Any) -> Slot | None:
 
 def unify(first: Any, second: Any) -> Any:
     """Return the narrowest pattern that covers two, which is `first` itself if that does."""
-    if second is ABSENT or _same(first, second):
+    if second is ABSENT or is_same(first, second):
         return first
     if first is ABSENT:
         return second
@@ -126,7 +126,7 @@ def _type_name(value: Any) -> str | None:
     return value.name if isinstance(value, Record) and value.is_typed else None
 
 
-def _same(first: Any, second: Any) -> bool:
+def is_same(first: Any, second: Any) -> bool:
     if type(first) is not type(second):
         return False
     if type(first) is float:

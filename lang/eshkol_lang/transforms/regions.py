@@ -6,7 +6,8 @@ become part of the outcome, so that they happen only if, and as often as, the re
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +111,25 @@ def loops_ending(k: Frame) -> Collection[Procedure] | None:
     return k[DATA].loops if type(k[DATA]) is _Inside else None
 
 
+def run_inside(start: Callable[[Frame], Step], loops: Collection[Procedure]) -> Any:
+    """Return the value of a run that a tail call of one of `loops` ends with an `Ended`."""
+    try:
+        return machine.run(lambda k: start(machine.push(k, machine.pass_on, _Inside(loops))))
+    except machine.Escape:
+        raise places.stop("a continuation leaves a branch that a tensor decides in") from None
+
+
+@contextmanager
+def nested() -> Iterator[None]:
+    if _nesting.get() == MAX_NESTING:
+        raise _too_deep()
+    token = _nesting.set(_nesting.get() + 1)
+    try:
+        yield
+    finally:
+        _nesting.reset(token)
+
+
 class Region:
     """`start(state, k)` is the first step. It gets `given` with traced arrays in its slots."""
 
@@ -122,14 +142,9 @@ class Region:
         self._start, self._loops, self._given = start, loops, given or {}
         self.pattern: Outcome = {}
         types = [slot.type for part in self._given.values() for slot in patterns.slots(part)]
-        if _nesting.get() == MAX_NESTING:
-            raise _too_deep()
-        token = _nesting.set(_nesting.get() + 1)
-        try:
+        with nested():
             shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
             self.jaxpr = jax.make_jaxpr(self._trace)(shapes)
-        finally:
-            _nesting.reset(token)
 
     def run(self, arrays: Sequence[Any] = ()) -> Outcome:
         return fill(self.pattern, jaxpr_as_fun(self.jaxpr)(*arrays))
@@ -149,11 +164,7 @@ class Region:
 
     def _ends(self, state: Outcome) -> Outcome:
         try:
-            result = machine.run(
-                lambda k: self._start(state, machine.push(k, machine.pass_on, _Inside(self._loops)))
-            )
-        except machine.Escape:
-            raise places.stop("a continuation leaves a branch that a tensor decides in") from None
+            result = run_inside(lambda k: self._start(state, k), self._loops)
         except places.TraceStopped:
             raise
         except EshkolError as error:  # It is an error only if this region does run.

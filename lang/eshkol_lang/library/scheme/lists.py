@@ -10,7 +10,7 @@ from itertools import islice, product
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import NIL, List, Pair, Vector, make_list
+from eshkol_lang.data import NIL, List, Pair, TracedList, Vector, make_list
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator.branching import is_true
 from eshkol_lang.evaluator.procedures import Library, Primitive
@@ -94,12 +94,14 @@ def _set_cdr(pair: Pair, value: Any) -> None:
 @library.define("pair?")
 def _is_pair(value: Any) -> bool:
     """Whether `value` is a pair, as every list but the empty one is."""
-    return isinstance(value, Pair)
+    return isinstance(value, Pair) and not _is_null(value)
 
 
 @library.define("null?")
 def _is_null(value: Any) -> bool:
     """Whether `value` is the empty list."""
+    if type(value) is TracedList:
+        raise value.refusal()
     return value is NIL
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from eshkol_lang import ops
-from eshkol_lang.data import List, Scalar, Tensor, Vector
+from eshkol_lang.data import List, MutableString, Scalar, Tensor, Vector
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.procedures import is_number
 from eshkol_lang.library import elements
@@ -32,12 +34,30 @@ def dtype_of(name: str, value: Any) -> dtypes.DType:
 def converted(name: str, data: Any, dtype: Any) -> Any:
     """Return a number, a tensor, or nested lists and vectors of them, as an array of `dtype`."""
     dtype = dtype_of(name, dtype)
+    if dtype == dtypes.STRING and not isinstance(data, Tensor):
+        return _strings(name, data)
     try:
         return as_array(parameters.operand(data), dtype)
     except parameters.Unfit:
         if not isinstance(data, Vector | List):
             raise wrong_type(name, "numbers", data) from None
     return ops.stack([converted(name, row, dtype) for row in items_of(data)])
+
+
+def _strings(name: str, data: Any) -> np.ndarray:
+    def nested(item: Any) -> Any:
+        if isinstance(item, Vector | List):
+            return list(map(nested, items_of(item)))
+        if not isinstance(item, str | MutableString):
+            raise wrong_type(name, "strings", item)
+        return str(item)
+
+    try:
+        return np.array(nested(data), dtypes.STRING)
+    except ValueError:
+        raise EshkolError(
+            "shape-mismatch", "the rows of a tensor must all have one length"
+        ) from None
 
 
 def array_of(name: str, value: Any) -> Any:

@@ -1,0 +1,76 @@
+"""What onnx-ir cannot read of a model, put in a form that it can."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+_MOST_DENSE_ELEMENTS = 2**31
+
+
+def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_in(attribute.g.node)
+
+
+def _graphs(proto: onnx.ModelProto) -> list[onnx.GraphProto]:
+    attributes = (each for node in nodes_in(proto.graph.node) for each in node.attribute)
+    return [proto.graph, *(each.g for each in attributes if each.HasField("g"))]
+
+
+def _sparse_attributes(proto: onnx.ModelProto) -> list[onnx.AttributeProto]:
+    nodes = nodes_in([*proto.graph.node, *(n for each in proto.functions for n in each.node)])
+    return [each for node in nodes for each in node.attribute if each.HasField("sparse_tensor")]
+
+
+def holds_map(type_: onnx.TypeProto) -> bool:
+    kind = type_.WhichOneof("value")
+    is_wrapper = kind in ("sequence_type", "optional_type")
+    return holds_map(getattr(type_, str(kind)).elem_type) if is_wrapper else kind == "map_type"
+
+
+def _maps(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    values = (each for g in _graphs(proto) for each in (*g.input, *g.output, *g.value_info))
+    return [each for each in values if holds_map(each.type)]
+
+
+def readable(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the model with its sparse tensors dense, and its maps without a type."""
+    is_sparse = any(graph.sparse_initializer for graph in _graphs(proto))
+    if not (is_sparse or _sparse_attributes(proto) or _maps(proto)):
+        return proto
+    (copy := onnx.ModelProto()).CopyFrom(proto)
+    for graph in _graphs(copy):
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")
+    for attribute in _sparse_attributes(copy):
+        name = attribute.name.removeprefix("sparse_")
+        attribute.CopyFrom(onnx.helper.make_attribute(name, _dense(attribute.sparse_tensor)))
+    for value in _maps(copy):
+        value.ClearField("type")
+    return copy
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    name, shape = sparse.values.name, tuple(sparse.dims)
+    if any(part.external_data for part in (sparse.values, sparse.indices)):
+        raise ValueError(f"the sparse tensor {name} has external data, which is not supported")
+    if math.prod(shape) > _MOST_DENSE_ELEMENTS:
+        raise ValueError(f"the sparse tensor {name} is too large to be made dense")
+    values = numpy_helper.to_array(sparse.values)
+    dense = np.full(math.prod(shape), "" if values.dtype == object else 0, values.dtype)
+    if values.size:
+        at = numpy_helper.to_array(sparse.indices)
+        bounds = shape if at.ndim == 2 else (dense.size,)
+        if len(at) != len(values) or at.size != len(at) * len(bounds):
+            raise ValueError(f"the sparse tensor {name} needs one index for each value")
+        if ((at < 0) | (at >= bounds)).any():
+            raise ValueError(f"the sparse tensor {name} has an index out of range")
+        dense[np.ravel_multi_index(tuple(at.reshape(len(at), -1).T), bounds)] = values
+    return numpy_helper.from_array(dense.reshape(shape), name)

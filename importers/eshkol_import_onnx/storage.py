@@ -1,0 +1,101 @@
+"""The tensors that a model stores: which become weights, and which numbers in the source."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+import onnx_ir as ir
+
+from eshkol_import_onnx.loading import OnnxModel
+from eshkol_import_onnx.roles import SETTING, Role, role_of
+from eshkol_import_onnx.scopes import scope_of
+from eshkol_import_onnx.tensors import elements
+from eshkol_lang import ops
+from eshkol_lang.graph.graph import Graph, Weight
+from eshkol_lang.ops.inference import LITERAL_LIMIT
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_onnx_ops.table import Unsupported
+
+_CONSTANT_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": dtypes.STRING}
+
+
+class Storage:
+    """A loop's body is translated more than once, but each of its weights is made once.
+
+    `guessed` are the names of the weights whose role is a guess.
+    """
+
+    def __init__(self, model: OnnxModel, graph: Graph) -> None:
+        self.model, self.graph = model, graph
+        self.guessed: set[str] = set()
+        self._arrays: dict[ir.Value, np.ndarray] = {}
+        self._weights: dict[Hashable, Abstract] = {}
+        self._names: set[str] = set()
+
+    def initializer(self, value: ir.Value) -> Abstract:
+        if value not in self._arrays:
+            assert value.const_value is not None
+            self._arrays[value] = self._elements(value.const_value)
+        return self._stored(value, self._arrays[value], is_initializer=True)
+
+    def constant(self, node: ir.Node, *, may_train: bool) -> Abstract:
+        for name, attribute in node.attributes.items():
+            kind = name.removeprefix("value_").removesuffix("s")
+            if name == "value" and attribute.type is ir.AttributeType.TENSOR:
+                array = self._elements(attribute.as_tensor())
+            elif kind in _CONSTANT_DTYPES:
+                array = np.array(attribute.value, _CONSTANT_DTYPES[kind])
+            else:
+                continue
+            if may_train:
+                return self._stored(node.outputs[0], array, is_initializer=False)
+            return self._in_role(node.outputs[0], str(node.outputs[0].name), array, SETTING)
+        raise Unsupported("no value")
+
+    def merged_weight(self, node: ir.Node) -> Abstract | None:
+        """PyTorch stores weights of equal value once, and restores each one's name by Identity."""
+        from_pytorch = self.model.content.producer_name == "pytorch" and node.op_type == "Identity"
+        if not from_pytorch or scope_of(node) or node.outputs[0].is_graph_output():
+            return None
+        if (array := self._arrays.get(node.inputs[0])) is None:  # type: ignore[arg-type]
+            return None
+        return self._stored(node.outputs[0], array, is_initializer=True)
+
+    def attribute(self, node: ir.Node, field: str, array: np.ndarray, role: str) -> Abstract:
+        return self._in_role(
+            (node, field), f"{node.name or node.op_type}.{field}", array, Role(role)
+        )
+
+    def forget_unused_constants(self) -> None:
+        users, weights = self.graph.users(), self.graph.weights
+        for value in [v for v, w in weights.items() if not users[v] and w.role == "constant"]:
+            del weights[value]
+
+    def _elements(self, tensor: ir.TensorProtocol) -> np.ndarray:
+        if tensor.dtype != ir.DataType.STRING:
+            return elements(tensor, self.model.path)
+        try:
+            texts = [each.decode() for each in tensor.string_data()]  # type: ignore[attr-defined]
+            return np.array(texts, dtypes.STRING).reshape(tensor.shape.numpy())
+        except ValueError:
+            raise Unsupported("strings that are not UTF-8, or too few or many of them") from None
+
+    def _stored(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> Abstract:
+        role = role_of(value, array, self.model.content, is_initializer=is_initializer)
+        return self._in_role(value, str(value.name), array, role)
+
+    def _in_role(self, key: Hashable, name: str, array: np.ndarray, role: Role) -> Abstract:
+        if array.dtype == dtypes.STRING or (role.is_setting and array.size <= LITERAL_LIMIT):
+            return literal(array)
+        if role.is_setting and array.tobytes() == array.flat[0].tobytes() * array.size:
+            return ops.full(array.shape, array.flat[0])
+        if key not in self._weights:
+            while name in self._names:  # Two subgraphs may use one name.
+                name += "_"
+            self._names.add(name)
+            self.guessed |= {name} if role.is_guess else set()
+            self._weights[key] = Abstract(array.dtype, array.shape)
+            self.graph.weights[self._weights[key]] = Weight(name, array, role.name)
+        return self._weights[key]
