@@ -1,61 +1,46 @@
-"""Convolution, pooling and resizing."""
+"""Convolutions, and the attributes of a window."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from eshkol_lang import ops
-from eshkol_lang.ops.convolution import kernel_window, pool_window
+from eshkol_lang.ops import vision
+from eshkol_lang.ops.convolution import kernel_window
 from eshkol_lang.ops.windows import Window, per_axis
-from eshkol_lang.tensors import dtypes, rules
-from eshkol_lang.tensors.abstract import Abstract, literal
-from eshkol_lang.tensors.op import Op
-from eshkol_lang.tensors.sizes import Shape, differ
+from eshkol_lang.tensors import dtypes, rules, sizes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.sizes import differ
 from eshkol_onnx_ops.table import (
     Emitter,
     Unsupported,
     compact,
-    fixed,
-    is_given,
     reads,
-    sizes_of,
     writes,
 )
 
 Ints = Sequence[int] | None
 
 _SAME = {"SAME_UPPER": "same-upper", "SAME_LOWER": "same-lower"}
-_COORDINATES = {
-    "half_pixel": "half-pixel",
-    "pytorch_half_pixel": "pytorch-half-pixel",
-    "align_corners": "align-corners",
-    "asymmetric": "asymmetric",
-}
-_ROUNDINGS = {
-    "round_prefer_floor": "half-down",
-    "round_prefer_ceil": "half-up",
-    "floor": "floor",
-    "ceil": "ceiling",
-}
 
 
-def _ours(names: dict[str, str], attribute: str, value: str) -> str:
+def our_name(names: dict[str, str], attribute: str, value: str) -> str:
     if value not in names:
         raise Unsupported(f"{attribute} = {value}")
     return names[value]
 
 
-def _theirs(names: dict[str, str], value: str | None) -> str:
+def their_name(names: dict[str, str], value: str | None) -> str:
     return next(theirs for theirs, ours in names.items() if ours == value)
 
 
-def _geometry(auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> dict[str, Any]:
+def window_settings(auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> dict[str, Any]:
     padding: Any = 0
     if auto_pad not in ("NOTSET", "VALID", ""):
-        padding = _ours(_SAME, "auto_pad", auto_pad)
+        padding = our_name(_SAME, "auto_pad", auto_pad)
     elif pads and auto_pad != "VALID":
         befores, afters = pads[: len(pads) // 2], pads[len(pads) // 2 :]
         padding = (
@@ -68,13 +53,13 @@ def _geometry(auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> dict
     }
 
 
-def _attributes(window: Window, x: Abstract) -> dict[str, Any]:
+def window_attributes(window: Window, x: Abstract) -> dict[str, Any]:
     found: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.stride}
     if set(window.dilation) != {1}:
         found["dilations"] = window.dilation
     spatial = [size for size in x.shape[2:] if isinstance(size, int)]
     if window.same and len(spatial) < x.ndim - 2:
-        return found | {"auto_pad": _theirs(_SAME, window.same)}
+        return found | {"auto_pad": their_name(_SAME, window.same)}
     befores, afters = zip(*window.padding(spatial), strict=True)
     return found | {"pads": befores + afters}
 
@@ -101,14 +86,16 @@ def _read_conv(
     kernel_shape: Ints = None,
 ) -> Abstract:
     _check_kernel(weight, kernel_shape)
-    return ops.conv(x, weight, bias, groups=group, **_geometry(auto_pad, pads, strides, dilations))
+    return ops.conv(
+        x, weight, bias, groups=group, **window_settings(auto_pad, pads, strides, dilations)
+    )
 
 
 @writes(ops.conv)
 def _write_conv(
     out: Emitter, x: Abstract, weight: Abstract, bias: Abstract | None, groups: int, **geometry: Any
 ) -> Any:
-    attributes = _attributes(kernel_window(x, weight, **geometry), x)
+    attributes = window_attributes(kernel_window(x, weight, **geometry), x)
     return out.node("Conv", x, weight, bias, group=groups, **attributes)
 
 
@@ -128,7 +115,7 @@ def _read_conv_transpose(
     output_shape: Ints = None,
 ) -> Abstract:
     _check_kernel(weight, kernel_shape)
-    geometry = _geometry(auto_pad, pads, strides, dilations)
+    geometry = window_settings(auto_pad, pads, strides, dilations)
     window, rank = kernel_window(x, weight, **geometry), x.ndim - 2
     extra = list(per_axis(output_padding or 0, rank, "output padding", least=0))
     rules.require(
@@ -136,15 +123,20 @@ def _read_conv_transpose(
         "needs an output_shape with a size for each spatial axis",
     )
     if output_shape or window.same:
-        geometry["padding"] = []
+        crops: list[Any] = []
         for axis, (size, stride) in enumerate(zip(x.shape[2:], window.stride, strict=True)):
             wanted = output_shape[axis - rank] if output_shape else size * stride
             total = (size - 1) * stride + window.reach(axis) + extra[axis] - wanted
-            if not isinstance(total, int):
-                raise Unsupported("an output_shape for an input of free size")
-            halves = max(total, 0) // 2, max(total, 0) - max(total, 0) // 2
-            geometry["padding"].append(halves if window.same == "same-upper" else halves[::-1])
-            extra[axis] -= min(total, 0)
+            before = sizes.maximum(total + int(window.same != "same-upper"), 0) // 2
+            crops.append((before, total - before))
+        if not all(isinstance(after, int) for _, after in crops):
+            geometry["padding"] = 0
+            y = ops.conv_transpose(x, weight, groups=group, **geometry)
+            widths = [(-a, more - b) for (a, b), more in zip(crops, extra, strict=True)]
+            y = ops.pad(y, [(0, 0), (0, 0), *widths])
+            return y if bias is None else ops.add(y, ops.reshape(bias, [-1, *[1] * rank]))
+        geometry["padding"] = [(before, max(after, 0)) for before, after in crops]
+        extra = [more - min(after, 0) for more, (_, after) in zip(extra, crops, strict=True)]
     return ops.conv_transpose(
         x, weight, bias, groups=group, output_padding=compact(extra), **geometry
     )
@@ -160,124 +152,86 @@ def _write_conv_transpose(
     output_padding: Any,
     **geometry: Any,
 ) -> Any:
-    attributes = _attributes(kernel_window(x, weight, **geometry), x)
+    attributes = window_attributes(kernel_window(x, weight, **geometry), x)
     extra = per_axis(output_padding, x.ndim - 2, "output padding", least=0)
     return out.node(
         "ConvTranspose", x, weight, bias, group=groups, output_padding=extra, **attributes
     )
 
 
-def _pool_row(op_type: str, op: Op) -> None:
-    @reads(op_type)
-    def read(
-        x: Abstract,
-        *,
-        kernel_shape: Sequence[int],
-        auto_pad: str,
-        pads: Ints = None,
-        strides: Ints = None,
-        dilations: Ints = None,
-        ceil_mode: int = 0,
-        count_include_pad: int = 0,
-    ) -> Abstract:
-        settings = _geometry(auto_pad, pads, strides, dilations)
-        if settings["stride"] == compact(kernel_shape):
-            settings["stride"] = None
-        if count_include_pad:
-            settings["count_padding"] = True
-        return op(x, compact(kernel_shape), ceil=bool(ceil_mode), **settings)
-
-    @writes(op)
-    def write(
-        out: Emitter, x: Abstract, ceil: bool, count_padding: bool = False, **geometry: Any
-    ) -> Any:
-        window = pool_window(x, **geometry)
-        attributes = _attributes(window, x) | ({"count_include_pad": 1} if count_padding else {})
-        if op is ops.avg_pool and "dilations" in attributes:
-            out.needs_opset(19, "a dilated avg-pool")
-        ceil = ceil and not window.same
-        pooled = out.node(op_type, x, ceil_mode=int(ceil), **attributes)
-        if not ceil or out.opset >= 22:
-            return pooled
-        # Older shape inference counts a last window that starts in the padding. Runtimes do not.
-        ends = [window.positions(axis, size, ceil) for axis, size in enumerate(x.shape[2:])]
-        starts, axes = out.sizes([0] * len(ends)), out.sizes(range(2, x.ndim))
-        return out.node("Slice", pooled, starts, out.sizes(ends), axes)
-
-
-_pool_row("MaxPool", ops.max_pool)
-_pool_row("AveragePool", ops.avg_pool)
-
-
-def _scales(scales: Any) -> list[float]:
-    return [dtypes.shortest(np.float32(scale)) for scale in fixed(scales, "scales")]
-
-
-@reads("Upsample", "Resize")
-def _read_old_resize(x: Abstract, scales: Any, *, mode: str) -> Abstract:
-    factors = _scales(scales)
-    if mode != "nearest":
-        return ops.resize(x, scale=factors, mode=mode, coordinates="asymmetric")
-    for rounding, pick in (("floor", max), ("ceiling", min)):  # It depends on the direction.
-        if set(part := [pick(factor, 1.0) for factor in factors]) != {1}:
-            x = ops.resize(x, scale=part, coordinates="asymmetric", rounding=rounding)
-    return x
-
-
-@reads("Resize", since=11)
-def _read_resize(
+@reads("DeformConv", weights=(1, 3))
+def _read_deform_conv(
     x: Abstract,
-    roi: Abstract | None = None,
-    scales: Abstract | None = None,
-    sizes: Abstract | None = None,
+    weight: Abstract,
+    offsets: Abstract,
+    bias: Abstract | None = None,
+    mask: Abstract | None = None,
     *,
-    mode: str,
-    coordinate_transformation_mode: str,
-    nearest_mode: str,
-    cubic_coeff_a: float,
-    extrapolation_value: float,  # It and `roi` belong to a mode that is refused.
-    axes: Ints = None,
+    group: int,
+    offset_group: int,
+    pads: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
 ) -> Abstract:
-    def on_every_axis(values: Sequence[Any], others: Sequence[Any]) -> list[Any]:
-        chosen = rules.axes(axes, x.ndim)
-        rules.require(len(values) == len(chosen), "needs a value for each axis")
-        given = dict(zip(chosen, values, strict=True))
-        return [given.get(axis, other) for axis, other in enumerate(others)]
-
-    settings: dict[str, Any] = {
-        "mode": mode,
-        "coordinates": _ours(
-            _COORDINATES, "coordinate_transformation_mode", coordinate_transformation_mode
-        ),
-    }
-    if mode == "nearest":
-        settings["rounding"] = _ours(_ROUNDINGS, "nearest_mode", nearest_mode)
-    if mode == "cubic":
-        settings["cubic_coefficient"] = cubic_coeff_a
-    if sizes is not None and is_given(sizes):
-        return ops.resize(x, on_every_axis(sizes_of(sizes), x.shape), **settings)
-    return ops.resize(x, scale=on_every_axis(_scales(scales or ()), [1.0] * x.ndim), **settings)
+    _check_kernel(weight, kernel_shape)
+    settings = window_settings("NOTSET", pads, strides, dilations)
+    settings |= {"groups": group, "offset_groups": offset_group}
+    return vision.deform_conv(x, weight, bias, offsets=offsets, mask=mask, **settings)
 
 
-@writes(ops.resize)
-def _write_resize(
+@writes(vision.deform_conv)
+def _write_deform_conv(
     out: Emitter,
     x: Abstract,
-    shape: Shape | None,
-    scale: Sequence[float] | None,
-    mode: str,
-    coordinates: str,
-    rounding: str,
-    cubic_coefficient: float,
+    weight: Abstract,
+    bias: Abstract | None,
+    offsets: Abstract,
+    mask: Abstract | None,
+    groups: int,
+    offset_groups: int,
+    **geometry: Any,
 ) -> Any:
-    return out.node(
-        "Resize",
-        x,
-        None,
-        literal(scale, dtypes.F32) if scale else None,
-        out.sizes(shape) if shape else None,
-        mode=mode,
-        coordinate_transformation_mode=_theirs(_COORDINATES, coordinates),
-        nearest_mode=_theirs(_ROUNDINGS, rounding),
-        cubic_coeff_a=cubic_coefficient,
-    )
+    attributes = window_attributes(kernel_window(x, weight, **geometry), x)
+    attributes |= {"group": groups, "offset_group": offset_groups}
+    return out.node("DeformConv", x, weight, offsets, bias, mask, **attributes)
+
+
+# Each with the number of its parameters.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Abstract], int]] = {
+    "Relu": (ops.relu, 0),
+    "Tanh": (ops.tanh, 0),
+    "Sigmoid": (ops.sigmoid, 0),
+    "LeakyRelu": (lambda y, alpha: ops.leaky_relu(y, alpha=alpha), 1),
+    "HardSigmoid": (lambda y, alpha, beta: ops.hard_sigmoid(y, alpha=alpha, beta=beta), 2),
+    "Clip": (ops.clip, 2),
+}
+
+
+@reads("com.microsoft.FusedConv", weights=(1, 2))
+def _read_fused_conv(
+    x: Abstract,
+    weight: Abstract,
+    bias: Abstract | None = None,
+    residual: Abstract | None = None,
+    *,
+    activation: str | None = None,
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+) -> Abstract:
+    _check_kernel(weight, kernel_shape)
+    geometry = window_settings(auto_pad, pads, strides, dilations)
+    y = ops.conv(x, weight, bias, groups=group, **geometry)
+    y = y if residual is None else ops.add(y, residual)
+    if activation is None:
+        return y
+    if activation not in _ACTIVATIONS:
+        raise Unsupported(f"activation = {activation}")
+    activate, count = _ACTIVATIONS[activation]
+    rules.require(len(activation_params) >= count, f"needs {count} activation_params")
+    return activate(y, *(dtypes.shortest(np.float32(each)) for each in activation_params[:count]))

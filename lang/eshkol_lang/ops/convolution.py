@@ -21,7 +21,7 @@ from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array
 from eshkol_lang.tensors.sizes import Dim
 
-_FIELDS = {"weight": "weight", "bias": "bias"}
+FIELDS = {"weight": "weight", "bias": "bias"}
 
 
 def kernel_window(
@@ -38,11 +38,11 @@ def _check_channels(bias: Abstract | None, outputs: Dim, first: Dim, groups: int
         rules.require(bias.shape == (outputs,), f"needs a bias of shape [{outputs}]")
 
 
-def _biased(y: Array, bias: Array | None) -> Array:
+def biased(y: Array, bias: Array | None) -> Array:
     return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
-def _convolved(
+def convolved(
     x: Abstract, weight: Abstract, bias: Abstract | None, groups: int, **geometry: Any
 ) -> TensorType:
     window = kernel_window(x, weight, **geometry)
@@ -52,7 +52,7 @@ def _convolved(
     return TensorType(x.dtype, (x.shape[0], weight.shape[0], *spatial))
 
 
-@op("conv", rule=_convolved, fields=_FIELDS)
+@op("conv", rule=convolved, fields=FIELDS)
 def conv(
     x: Array,
     weight: Array,
@@ -74,7 +74,7 @@ def conv(
         rhs_dilation=window.dilation,
         feature_group_count=groups,
     )
-    return _biased(y, bias)
+    return biased(y, bias)
 
 
 def _crops(window: Window, output_padding: PerAxis) -> list[tuple[int, int]]:
@@ -103,7 +103,7 @@ def _spread(
     return TensorType(x.dtype, rules.natural((x.shape[0], weight.shape[1] * groups, *spatial)))
 
 
-@op("conv-transpose", rule=_spread, fields=_FIELDS)
+@op("conv-transpose", rule=_spread, fields=FIELDS)
 def conv_transpose(
     x: Array,
     weight: Array,
@@ -131,7 +131,7 @@ def conv_transpose(
     y = lax.conv_general_dilated(
         x, flipped, [1] * len(kernel), pads, window.stride, window.dilation, None, groups
     )
-    return _biased(y, bias)
+    return biased(y, bias)
 
 
 def pool_window(
@@ -140,13 +140,13 @@ def pool_window(
     return Window.over(x.ndim - 2, size, size if stride is None else stride, padding, dilation)
 
 
-def _pooled(x: Abstract, ceil: bool, **geometry: Any) -> TensorType:
+def pooled(x: Abstract, ceil: bool, **geometry: Any) -> TensorType:
     window = pool_window(x, **geometry)
     spatial = (window.positions(axis, size, ceil) for axis, size in enumerate(x.shape[2:]))
     return TensorType(x.dtype, (*x.shape[:2], *spatial))
 
 
-def _reaching(window: Window, spatial: tuple[int, ...], ceil: bool) -> list[tuple[int, int]]:
+def reaching(window: Window, spatial: tuple[int, ...], ceil: bool) -> list[tuple[int, int]]:
     """Return the padding, with the far side ending where the last window does."""
     return [
         (before, window.overhang(axis, spatial[axis], ceil) - before)
@@ -154,7 +154,7 @@ def _reaching(window: Window, spatial: tuple[int, ...], ceil: bool) -> list[tupl
     ]
 
 
-def _slide(
+def slide(
     x: Array, start: Any, combine: Callable, window: Window, pads: list[tuple[int, int]]
 ) -> Array:
     return lax.reduce_window(
@@ -168,7 +168,7 @@ def _slide(
     )
 
 
-@op("max-pool", rule=_pooled)
+@op("max-pool", rule=pooled)
 def max_pool(
     x: Array,
     size: PerAxis,
@@ -184,9 +184,9 @@ def max_pool(
     With `ceil`, a last window that only partly fits is kept.
     """
     window = pool_window(x, size, stride, padding, dilation)
-    pads = _reaching(window, x.shape[2:], ceil)
+    pads = reaching(window, x.shape[2:], ceil)
     if set(window.dilation) == {1}:
-        return _slide(x, -math.inf, lax.max, window, pads)
+        return slide(x, -math.inf, lax.max, window, pads)
     # JAX cannot transpose a dilated maximum, so take the windows' cells one slice at a time.
     for axis, (before, after) in enumerate(pads):
         widths = [(before, after, 0) if i == 2 + axis else (0, 0, 0) for i in range(x.ndim)]
@@ -197,7 +197,7 @@ def max_pool(
     return x
 
 
-@op("avg-pool", rule=_pooled)
+@op("avg-pool", rule=pooled)
 def avg_pool(
     x: Array,
     size: PerAxis,
@@ -211,12 +211,12 @@ def avg_pool(
 ) -> Array:
     """The mean of each window, laid out as for `max-pool`. Padding counts only if asked."""
     window = pool_window(x, size, stride, padding, dilation)
-    pads = _reaching(window, x.shape[2:], ceil)
+    pads = reaching(window, x.shape[2:], ceil)
     wide = x.astype(dtypes.accumulator(x.dtype))
     cells, uncounted = jnp.ones((1, 1, *x.shape[2:]), wide.dtype), pads
     if count_padding:
         declared = window.padding(x.shape[2:])
         cells = jnp.pad(cells, [(0, 0), (0, 0), *declared], constant_values=1)
         uncounted = [(0, far - after) for (_, far), (_, after) in zip(pads, declared, strict=True)]
-    total = _slide(wide, 0.0, lax.add, window, pads)
-    return (total / _slide(cells, 0.0, lax.add, window, uncounted)).astype(x.dtype)
+    total = slide(wide, 0.0, lax.add, window, pads)
+    return (total / slide(cells, 0.0, lax.add, window, uncounted)).astype(x.dtype)
