@@ -30,8 +30,6 @@ _ROUNDINGS = {
     "floor": "floor",
     "ceil": "ceiling",
 }
-# The rounding of half-pixel places that picks the same cell from places half a cell further on.
-_SHIFTED = {"floor": "half-up", "half-down": "ceiling"}
 _FITS = {"stretch": "stretch", "not_larger": "contain", "not_smaller": "cover"}
 _CROP = "tf_crop_and_resize"
 
@@ -45,7 +43,7 @@ def _scaling(scales: Abstract | Sequence[float]) -> dict[str, Any]:
 
 @reads("Upsample", fixed=(1,))
 def _read_upsample(x: Abstract, scales: Any, *, mode: str) -> Abstract:
-    rounding = {"rounding": "floor"} if mode == "nearest" else {}
+    rounding: dict[str, Any] = {"rounding": "floor"} if mode == "nearest" else {}
     settings = _scaling(scales) | rounding
     rules.require(min(settings.get("scale", ()), default=1) >= 1, "needs scales of 1 or more")
     return ops.resize(x, mode=mode, coordinates="asymmetric", **settings)
@@ -87,9 +85,7 @@ def _read_resize(
             _COORDINATES, "coordinate_transformation_mode", coordinate_transformation_mode
         )
     if mode == "nearest":
-        rounding = settings["rounding"] = our_name(_ROUNDINGS, "nearest_mode", nearest_mode)
-        if settings.get("coordinates") == "tf-half-pixel" and rounding in _SHIFTED:
-            settings |= {"coordinates": "half-pixel", "rounding": _SHIFTED[rounding]}
+        settings["rounding"] = our_name(_ROUNDINGS, "nearest_mode", nearest_mode)
     else:
         settings |= {"antialias": bool(antialias), "exclude_outside": bool(exclude_outside)}
     if mode == "cubic":

@@ -202,6 +202,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Abstract], int]] = {
     "Relu": (ops.relu, 0),
     "Tanh": (ops.tanh, 0),
     "Sigmoid": (ops.sigmoid, 0),
+    "HardSwish": (ops.hard_swish, 0),
     "LeakyRelu": (lambda y, alpha: ops.leaky_relu(y, alpha=alpha), 1),
     "HardSigmoid": (lambda y, alpha, beta: ops.hard_sigmoid(y, alpha=alpha, beta=beta), 2),
     "Clip": (ops.clip, 2),

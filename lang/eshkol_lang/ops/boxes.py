@@ -89,7 +89,7 @@ def roi_align(
 
     combine: Any = jnp.add if mode == "mean" else jnp.maximum
     nothing = jnp.full((len(boxes), *shape, x.shape[1]), 0 if mode == "mean" else -jnp.inf)
-    order = np.indices(most.astype(int)).reshape(2, -1).T.astype(bins.dtype)
+    order = jnp.indices(most.astype(int).tolist(), bins.dtype).reshape(2, -1).T
     total, _ = lax.scan(take, nothing.astype(cells.dtype), order)
     taken = counts.prod(1)[:, None, None, None]
     y = total / np.maximum(taken, 1) if mode == "mean" else jnp.where(taken > 0, total, 0)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any, Literal
 
 import jax.numpy as jnp
@@ -65,5 +65,5 @@ def terms(
     ]
     for corner in itertools.product(*axes):
         cells, exist, weights = zip(*corner, strict=True)
-        values = jnp.where(math.prod(exist, start=True)[..., None], x[images, *cells], 0)  # type: ignore[index]
-        yield values * math.prod(weights)[..., None].astype(x.dtype)
+        values = jnp.where(reduce(jnp.logical_and, exist)[..., None], x[images, *cells], 0)
+        yield values * reduce(jnp.multiply, weights)[..., None].astype(x.dtype)

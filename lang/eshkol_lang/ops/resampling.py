@@ -35,9 +35,10 @@ _COORDINATES: dict[str, Callable[[Any, Any, int, int], Any]] = {
     "align-corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
     "asymmetric": lambda i, scale, old, new: i / scale,
 }
+_TIE = 1e-6  # A place this near to halfway between two cells was meant to be halfway.
 _ROUNDINGS: dict[str, Callable[[Any, Any], Any]] = {
-    "half-down": lambda xp, at: xp.ceil(at - 0.5),
-    "half-up": lambda xp, at: xp.floor(at + 0.5),
+    "half-down": lambda xp, at: xp.floor(at) + (at - xp.floor(at) > 0.5 + _TIE),
+    "half-up": lambda xp, at: xp.floor(at) + (at - xp.floor(at) >= 0.5 - _TIE),
     "floor": lambda xp, at: xp.floor(at),
     "ceiling": lambda xp, at: xp.ceil(at),
 }
@@ -208,7 +209,7 @@ def resize(
             y = jnp.take(y, cells.clip(0, old - 1).astype(int), axis)
             continue
         y = interpolation.apply(y, axis, at, factor if antialias and factor < 1 else 1)
-        if is_whole and antialias and x.dtype.itemsize == 1:  # Image libraries round each pass.
+        if is_whole and antialias:  # Image libraries round each pass.
             y = _whole(y, x.dtype, rounds=True)
     y = (_whole(y, x.dtype, rounds=rounds) if is_whole else y).astype(x.dtype)
     return y if region is None else jnp.where(outside, jnp.asarray(fill).astype(x.dtype), y)

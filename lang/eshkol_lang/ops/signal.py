@@ -54,12 +54,14 @@ def _fourier(x: Array, axis: int, length: int | None, inverse: bool, onesided: b
     signal = x[..., 0] if x.shape[-1] == 1 else lax.complex(x[..., 0], x[..., 1])
     if inverse and onesided:
         return jnp.fft.irfft(signal, length, axis)[..., None]
-    if onesided and x.shape[-1] == 1:
-        spectrum = jnp.fft.rfft(signal, length, axis)
+    length = length or signal.shape[axis]
+    if x.shape[-1] == 1 and not inverse:  # Mirroring one side keeps the symmetry exact.
+        side = jnp.fft.rfft(signal, length, axis)
+        mirror = jnp.flip(lax.slice_in_dim(side, 1, (length + 1) // 2, axis=axis), axis).conj()
+        spectrum = side if onesided else jnp.concatenate([side, mirror], axis)
     else:
         spectrum = (jnp.fft.ifft if inverse else jnp.fft.fft)(signal, length, axis)
-        if onesided:
-            spectrum = lax.slice_in_dim(spectrum, 0, spectrum.shape[axis] // 2 + 1, axis=axis)
+        spectrum = lax.slice_in_dim(spectrum, 0, length // 2 + 1 if onesided else None, axis=axis)
     return jnp.stack([spectrum.real, spectrum.imag], -1)
 
 

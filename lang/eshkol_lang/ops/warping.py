@@ -99,7 +99,7 @@ def _deformed(
     channels = weight.shape[1] * settings["groups"]
     divides = offset_groups > 0 and (not isinstance(channels, int) or channels % offset_groups == 0)
     rules.require(divides, f"cannot put {channels} channels in {offset_groups} offset groups")
-    taps = offset_groups * math.prod(weight.shape[2:])  # type: ignore[arg-type]
+    taps = offset_groups * math.prod(weight.shape[2:])
     for tensor, count in ((offsets, taps * (x.ndim - 2)), (mask, taps)):
         if tensor is not None:
             rules.same_shape([tensor, Abstract(x.dtype, rules.replaced(result.shape, 1, count))])
