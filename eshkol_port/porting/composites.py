@@ -13,7 +13,7 @@ from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, type_of
-from eshkol_lang.tensors.op import Call
+from eshkol_lang.tensors.op import Call, Op
 from eshkol_port.porting.patterns import Made, Match, Named, Pattern, scalar
 
 Rewrite = Callable[[Match, Graph], Call | None]
@@ -95,6 +95,27 @@ def _approximate_gelu(match: Match, graph: Graph) -> Call:
 @_rewrites(x * Made(ops.sigmoid, x))
 def _silu(match: Match, graph: Graph) -> Call:
     return ops.silu.bind(match["x"])
+
+
+_shifted = x - Made(ops.reduce_max, x, name="max")
+
+
+def _along_one_axis(op: Op, match: Match) -> Call | None:
+    rank, calls = match["x"].ndim, (match["max"].call, match["sum"].call)
+    axes, *others = {rules.axes(call["axis"], rank) for call in calls}
+    if others or len(axes) != 1 or not all(call["keepdim"] for call in calls):
+        return None
+    return op.bind(match["x"], -1 if axes[0] == rank - 1 else axes[0])
+
+
+@_rewrites(_shifted - Made(ops.log, Made(ops.sum_, Made(ops.exp, _shifted), name="sum")))
+def _log_softmax(match: Match, graph: Graph) -> Call | None:
+    return _along_one_axis(ops.log_softmax, match)
+
+
+@_rewrites(Made(ops.exp, _shifted) / Made(ops.sum_, Made(ops.exp, _shifted), name="sum"))
+def _softmax(match: Match, graph: Graph) -> Call | None:
+    return _along_one_axis(ops.softmax, match)
 
 
 def _norm_settings(match: Match, *means: str) -> dict[str, object] | None:

@@ -220,7 +220,7 @@ class GraphEmitter:
             return self.sizes([recipe])
         if isinstance(recipe, Extent):
             if recipe.axis is None:
-                return self.node("Unsqueeze", recipe.value, self.sizes([0]))
+                return self._value(recipe.value)
             return self.node("Shape", recipe.value, start=recipe.axis, end=recipe.axis + 1)
         operands = [self._computed(operand) for operand in recipe.operands]
         if recipe.operator == "floor-quotient":

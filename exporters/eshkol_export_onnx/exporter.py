@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from eshkol_export_onnx.emitter import GraphEmitter
 from eshkol_export_onnx.opsets import OpsetTooOld
@@ -33,6 +34,7 @@ def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
         producer_version=metadata.version("eshkol-port"),
         metadata_props=dict(export.provenance.metadata),
     )
+    RemoveUnusedNodesPass()(model)
     size = sum(
         value.const_value.nbytes for value in graph.initializers.values() if value.const_value
     )

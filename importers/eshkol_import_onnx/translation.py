@@ -98,35 +98,34 @@ class _Scope:
             details = f" ({error.label})" if error.label else ""
             raise _Blamed.of(invalid(path, f"in {subject}, {error.message}{details}")) from None
 
-    def outputs_of(self, graph: ir.Graph) -> list[Any]:
+    def outputs_of(self, graph: ir.Graph, then: ranks.Rest | None = None) -> list[Any]:
         for value in graph.initializers.values():
             if value not in self.values:
                 with self.blaming(f"the initializer {value.name}"):
                     self.values[value] = self.storage.initializer(value)
-        return self.run(needed_nodes(graph), graph.outputs)
+        return self.run(needed_nodes(graph), graph.outputs, then)
 
-    def run(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> list[Any]:
+    def run(
+        self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value], then: ranks.Rest | None = None
+    ) -> list[Any]:
+        """Return the values of `outputs`, or what `then` makes of them."""
+
+        def rest(position: int, results: Sequence[Any]) -> list[Any]:
+            (inner := self.inner())._define(nodes[position], results)
+            return inner.run(nodes[position + 1 :], outputs, then)
+
         for position, node in enumerate(nodes):
             if self.caller is None and is_recording():
                 current_recorder().scope = scope_of(node)
             with self.blaming(_subject(self.caller or node)):
-                rest = partial(self._rest, nodes, position, outputs)
                 if x := self._squeezed_freely(node):
-                    return ranks.squeezed(x, _subject(node), rest)
+                    return ranks.squeezed(x, _subject(node), partial(rest, position))
                 self._define(node, self._results(node))
-                if node.op_type == "If" and self._is_read_without_rank(node):
-                    return self._for_each_branch(node, rest)
-        return [self.values[value] for value in outputs]
-
-    def _rest(
-        self,
-        nodes: Sequence[ir.Node],
-        position: int,
-        outputs: Sequence[ir.Value],
-        results: Sequence[Any],
-    ) -> list[Any]:
-        (inner := self.inner())._define(nodes[position], results)
-        return inner.run(nodes[position + 1 :], outputs)
+                read = (self.values.get(x) for x in node.outputs if x.uses() or then)
+                if node.op_type == "If" and any(map(_is_unranked, read)):
+                    return self._for_each_branch(node, partial(rest, position))
+        results = [self.values[value] for value in outputs]
+        return then(results) if then else results
 
     def _squeezed_freely(self, node: ir.Node) -> Abstract | None:
         """Return the input of a Squeeze that names no axes, if it has a free size."""
@@ -135,13 +134,10 @@ class _Scope:
         is_free = node.op_type == "Squeeze" and isinstance(x, Abstract) and sizes.has_size(x.shape)
         return x if is_free and not has_axes else None
 
-    def _is_read_without_rank(self, node: ir.Node) -> bool:
-        return any(x.uses() and _is_unranked(self.values[x]) for x in node.outputs)
-
     def _for_each_branch(self, node: ir.Node, rest: ranks.Rest) -> list[Any]:
-        test = control.truth(self._inputs(node)[0])
-        sides = (self._body(node.attributes[f"{s}_branch"].as_graph()) for s in ("then", "else"))
-        return ranks.fork(test, _subject(node), *(lambda f=f: rest(f()) for f in sides))
+        graphs = (node.attributes[f"{side}_branch"].as_graph() for side in ("then", "else"))
+        ways = (partial(self.inner().outputs_of, graph, rest) for graph in graphs)
+        return ranks.fork(control.truth(self._inputs(node)[0]), _subject(node), *ways)
 
     def _inputs(self, node: ir.Node) -> list[Any]:
         return [None if value is None else self.values[value] for value in node.inputs]

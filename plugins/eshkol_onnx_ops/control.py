@@ -128,7 +128,10 @@ def _write_loop(
     turn, running, *carried = inputs = _loop_inputs(list(body.inputs.values())[1:])
 
     def write(inner: Emitter) -> list[Abstract]:
-        return [*[running] * (going is None), *inner.inline(body, [turn, *carried])]
+        return [
+            *[running] * (going is None),
+            *inner.inline(body, [ops.unsqueeze(turn, 0), *carried]),
+        ]
 
     body_graph = out.subgraph(inputs, write)
     return out.node("Loop", count, going or _TRUE, *states, body=body_graph, outputs=len(states))

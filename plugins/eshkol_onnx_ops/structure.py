@@ -59,7 +59,7 @@ writes(ops.stack)(
 )
 writes(ops.tril)(lambda out, x, diagonal: out.node("Trilu", x, out.sizes(diagonal), upper=0))
 writes(ops.triu)(lambda out, x, diagonal: out.node("Trilu", x, out.sizes(diagonal)))
-writes(ops.to_integer)(lambda out, x: ops.cast(ops.reshape(x, []), dtypes.I64))
+writes(ops.to_integer)(lambda out, x: ops.cast(ops.reshape(x, [1]), dtypes.I64))
 
 
 @writes(ops.squeeze)

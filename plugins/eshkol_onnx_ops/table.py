@@ -93,7 +93,10 @@ class Emitter(Protocol):
         """Return a graph attribute. `write` adds its nodes, and returns its outputs."""
 
     def inline(self, graph: Graph, arguments: Sequence[Abstract]) -> list[Abstract]:
-        """Add the nodes of a recorded subgraph, and return its outputs."""
+        """Add the nodes of a recorded subgraph, and return its outputs.
+
+        The argument for a size is a vector of one element.
+        """
 
     def sizes(self, sizes: Dim | Sequence[Dim]) -> Any:
         """Return sizes as an int64 scalar or vector."""

@@ -35,7 +35,10 @@ def elu(x: Array, /, alpha: float = 1.0) -> Array:
 def gelu(x: Array, /, *, approximate: bool = False) -> Array:
     """`x` times the normal distribution's CDF at `x`; if `approximate`, the form with `tanh`."""
     if approximate:
-        return jax.nn.gelu(x, approximate=True)
+        # 1 + tanh(u) cancels for negative x, and twice the sigmoid of 2u is the same.
+        wide = x.astype(dtypes.accumulator(x.dtype))
+        gate = jax.nn.sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3))
+        return (wide * gate).astype(x.dtype)
     return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
 
 
@@ -84,4 +87,11 @@ def softmax(x: Array, axis: int = -1, /) -> Array:
 @op("log-softmax", rule=rules.along_axis)
 def log_softmax(x: Array, axis: int = -1, /) -> Array:
     """The logarithm of `softmax`, without underflow."""
-    return jax.nn.log_softmax(x.astype(dtypes.accumulator(x.dtype)), axis).astype(x.dtype)
+    wide = x.astype(dtypes.accumulator(x.dtype))
+    shifted = wide - jax.lax.stop_gradient(jnp.max(wide, axis, keepdims=True, initial=-jnp.inf))
+    # The greatest term is 1. Adding the others to it would round away a logarithm near 0.
+    is_greatest = (shifted == 0).astype(wide.dtype)
+    others = jnp.sum(jnp.exp(shifted) - is_greatest, axis, keepdims=True)
+    return (shifted - jnp.log1p(others + (is_greatest.sum(axis, keepdims=True) - 1))).astype(
+        x.dtype
+    )

@@ -90,12 +90,12 @@ def _flatten(x: Any) -> Any:
 
 
 @library.define("slice")
-def _slice(x: Any, bounds: Any, stop: Any = None, *, axis: int = 0) -> Tensor:
+def _slice(x: Any, bounds: Any, stop: Any = None, *, axis: Any = 0) -> Tensor:
     """The part of `x` along `axis` in `[from to step]`, or its flat elements from `bounds` on.
 
     In a list, a bound beyond the end stops at the end, and `#f` or nothing leaves a side open.
     """
-    array = array_of("slice", x)
+    array, axis = array_of("slice", x), whole("slice", axis)
     if stop is None and isinstance(bounds, List):
         parts = [None if part is False else whole("slice", part) for part in bounds]
         return Tensor(ops.slice_(array, [*parts, None] if len(parts) == 1 else parts, axis=axis))
