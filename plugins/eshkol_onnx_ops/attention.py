@@ -180,12 +180,6 @@ def _write_rotary(
     out: Emitter, x: Abstract, cos: Abstract, sin: Abstract, interleaved: bool
 ) -> Any:
     width, angles = x.shape[-1], cos.shape[-1]
-    if (
-        angles != width
-        and not sizes.is_natural(width - 2 * angles)
-        and isinstance(angles, sizes.Size)
-    ):
-        raise Unsupported("angles whose number is free")
     count = angles // 2 if angles == width else angles
     is_fusable = x.ndim == 4 and cos.shape[-3:-2] in ((), (1,)) and x.dtype != dtypes.F64
     if out.opset >= 23 and is_fusable and angles != width and isinstance(count, int):

@@ -47,6 +47,9 @@ def masked(steps: Steps, mask: Abstract | None, penalty: float) -> Steps:
     if mask is None:
         return steps
     kept = _kept_keys(mask, steps.queries.shape[0], steps.keys.shape[2])
+    if penalty <= jnp.finfo(dtypes.F32).min and (earlier := steps.visible()):
+        # Later keys get the least float too, so a query that has only masked keys sees them all.
+        kept, steps = ops.logical_and(kept, earlier), replace(steps, causal=False, mask=None)
     lowered = ops.where(kept, ops.full([], steps.queries.dtype.type(0)), penalty)
     return replace(steps, bias=ops.add(lowered, steps.bias) if steps.bias else lowered)
 

@@ -105,8 +105,8 @@ def _read_group_query(
     at, offset = start_of(k), start_of(q)
     if past_key and past_value:
         size = sizes.maximum(most, past_key.shape[2])
-        k = _extended(past_key, k, at, size, query_seqlens)
-        v = _extended(past_value, v, at, size, query_seqlens)
+        k = extend_cache(past_key, _without_padding(k, query_seqlens), at, size=size)
+        v = extend_cache(past_value, _without_padding(v, query_seqlens), at, size=size)
     steps = Steps(
         q,
         k,
@@ -144,12 +144,8 @@ def _given_ids(ids: Abstract, count: Dim, total: Dim) -> Abstract:
     return ops.where(ops.equal(size_tensor(count), total), counted, ids)
 
 
-def _extended(
-    past: Abstract, new: Abstract, at: Abstract, size: Dim, counts: Abstract | None
-) -> Abstract:
-    """Only each example's first `counts` new positions are real. The rest may not fit."""
+def _without_padding(new: Abstract, counts: Abstract | None) -> Abstract:
     if counts is None:
-        return extend_cache(past, new, at, size=size)
+        return new
     is_real = ops.less(ops.unsqueeze(positions(new.shape[2]), 1), ops.unsqueeze(counts, [1, 2, 3]))
-    roomy = extend_cache(past, ops.where(is_real, new, 0), at, size=size + new.shape[2])
-    return ops.slice_(roomy, [0, size], axis=2)
+    return ops.where(is_real, new, 0)

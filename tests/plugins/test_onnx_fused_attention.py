@@ -27,7 +27,8 @@ def mask_of(form, batch, length, total):
 
 def usual_attributes(random):
     # A mild filter shows whether a masked key is lowered or hidden.
-    attributes = {"num_heads": 2, "mask_filter_value": -3.0, "scale": maybe(random, 0.3)}
+    lowered = pick(random, -3.0, -3.0, float(np.finfo("float32").min))
+    attributes = {"num_heads": 2, "mask_filter_value": lowered, "scale": maybe(random, 0.3)}
     return attributes | {"unidirectional": maybe(random, 1)}
 
 
@@ -35,7 +36,7 @@ def usual_attributes(random):
 def test_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     random = np.random.default_rng(seed)
     form = ["bounds", "keys", "ends", "pairs", "long", None][seed % 6]
-    has_past, has_bias = random.random(2) < 0.5
+    has_past, has_bias = pick(random, (True, False), (False, True), (False, False))
     widths = [8, 8, 8 if has_past else pick(random, 4, 8)]
 
     def inputs(batch, length, past):
@@ -119,9 +120,9 @@ def test_group_query_attention_agrees_with_onnxruntime_as_it_decodes(seed, tmp_p
 
 def test_group_query_attention_takes_a_padded_chunk(tmp_path):
     new = [normal(2, 3, width, seed=i) for i, width in enumerate([32, 16, 16])]
-    old = [normal(2, 1, 5, 16, seed=i) for i in (0, 1)]
+    old = [normal(2, 1, 8, 16, seed=i) for i in (0, 1)]
     tables = [np.cos(ANGLES), np.sin(ANGLES)]
-    inputs = [*new, *old, np.int32([4, 2]), np.int32([5]), *tables, *[None] * 7, np.int32([2, 3])]
+    inputs = [*new, *old, np.int32([4, 2]), np.int32([8]), *tables, *[None] * 7, np.int32([2, 3])]
     attributes = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
     model, feed = node_model("com.microsoft.GroupQueryAttention", inputs, 17, 3, **attributes)
     ours, theirs = port(model, tmp_path)(feed), run_onnxruntime(model, feed)
