@@ -6,6 +6,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
+
 from eshkol_lang import ops
 from eshkol_lang.ops.attention import (
     attention,
@@ -119,7 +122,10 @@ def _write_attention(out: Emitter, **arguments: Any) -> Any:
         steps = replace(steps, causal=False)
     mask = steps.visible()
     if steps.bias:
-        mask = ops.where(mask, steps.bias, -math.inf) if mask else steps.bias
+        # ONNX Runtime takes the least float for -inf, and so gives zeros for a row of nothing else.
+        least = jnp.finfo(q.dtype).min
+        bias = ops.where(ops.equal(steps.bias, least), np.nextafter(least, -least), steps.bias)
+        mask = ops.where(mask, bias, -math.inf) if mask else bias
     given = {"scale": steps.scale, "softcap": steps.softcap, "is_causal": int(is_causal)}
     attributes: dict[str, Any] = {name: value for name, value in given.items() if value}
     # Runtimes do not broadcast a mask along the queries, and one that is short of keys is padded.

@@ -48,6 +48,11 @@ def _activations(
     return found
 
 
+def _is_zero(state: Abstract | None) -> bool:
+    """Exporters spell out the state that a layer starts with anyway."""
+    return state is None or (state.content is not None and not state.content.any())
+
+
 def run_layer(
     layer: Op,
     x: Abstract,
@@ -83,7 +88,7 @@ def run_layer(
     def swapped(tensor: Any) -> Any:
         return ops.transpose(tensor, 0, 1) if layout and tensor else tensor
 
-    options |= {name: swapped(state) for name, state in states.items()}
+    options |= {name: swapped(state) for name, state in states.items() if not _is_zero(state)}
     options |= {"direction": _DIRECTIONS[direction], "lengths": lengths, "clip": clip}
     y, *finals = layer(swapped(x), weight, recurrence, bias, **options)
     return [ops.permute(y, (2, 0, 1, 3)) if layout else y, *map(swapped, finals)]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("quickly_compiled")
 FREE = {3: "batch", 5: "queries", 7: "keys", 9: "past", 16: "total"}
 
 
-@pytest.mark.parametrize("seed", seeds(4, 80))
+@pytest.mark.parametrize("seed", seeds(80))
 def test_random_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     random = np.random.default_rng(seed)
     shared, is_flat = pick(random, 1, 2, 4), pick(random, False, True)
@@ -40,7 +40,7 @@ def test_random_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     assert_agrees(model, [feed, feed_of(inputs(1, 2, 1, 0))], tmp_path, (17, 23))
 
 
-@pytest.mark.parametrize("seed", seeds(2, 16))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_rotary_embedding_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     interleaved, is_flat, is_partial, has_ids = (bool((5 * seed + 3) & bit) for bit in (1, 2, 4, 8))
     angles = 2 if is_partial else 4
@@ -86,6 +86,7 @@ def test_a_query_that_sees_no_key_has_a_gradient_of_zero(hiding):
 
 
 @pytest.mark.parametrize("opset", [17, 23])
+@pytest.mark.full
 def test_source_written_by_hand_agrees_with_the_library_and_exports(opset, tmp_path):
     source = """(require eshkol/attention eshkol/layers)
       (define (forward p [x : (Tensor f32 [batch n 8])] [angles : (Tensor f32 [n 2])])
@@ -115,3 +116,13 @@ def test_source_written_by_hand_agrees_with_the_library_and_exports(opset, tmp_p
 def test_attention_of_shapes_that_do_not_fit_is_refused(shapes, message, tmp_path):
     with pytest.raises(EshkolError, match=message):
         port(node_model("Attention", [normal(*shape) for shape in shapes], 23)[0], tmp_path)
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_a_row_of_the_least_float_is_a_plain_average_in_the_export_too(causal, tmp_path):
+    values, bias = normal(1, 1, 3, 4), np.full((3, 3), np.finfo("float32").min)
+    model, feed = node_model("Attention", [values, values, values, bias], 23, is_causal=causal)
+    seen = np.tri(3) if causal else np.ones((3, 3))
+    ported = port(model, tmp_path)
+    for outputs in (ported(feed), run_onnxruntime(export(ported, tmp_path), feed)):
+        assert_allclose(outputs["out0"], seen / seen.sum(1, keepdims=True) @ values, 1e-5, 1e-6)

@@ -117,6 +117,7 @@ IMAGE, X, SKIP = normal(2, 3, 3, 8), normal(2, 3, 8), normal(2, 8)
         ("SkipGroupNorm", [IMAGE, GAMMA, BETA, SKIP], group_norm(IMAGE + SKIP[:, None, None])),
     ],
 )
+@pytest.mark.full
 def test_a_layer_with_no_cpu_kernel_agrees_with_its_formula(op_type, inputs, expected, tmp_path):
     options = {"groups": 2, "activation": 1} if "Norm" in op_type else {}
     model, feed = node_model(f"com.microsoft.{op_type}", inputs, **options)

@@ -32,7 +32,7 @@ def usual_attributes(random):
     return attributes | {"unidirectional": maybe(random, 1)}
 
 
-@pytest.mark.parametrize("seed", seeds(2, 36))
+@pytest.mark.parametrize("seed", seeds(36))
 def test_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     random = np.random.default_rng(seed)
     form = ["bounds", "keys", "ends", "pairs", "long", None][seed % 6]
@@ -54,7 +54,7 @@ def test_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     assert_agrees(model, [feed, feed_of(inputs(1, 1, 2))], tmp_path, (17, 23))
 
 
-@pytest.mark.parametrize("seed", seeds(2, 40))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_multi_head_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_path):
     random = np.random.default_rng(seed)
     form = pick(random, "keys", "ends", "pairs", "long", None)
@@ -79,6 +79,7 @@ def test_multi_head_attention_agrees_with_onnxruntime_at_two_sizes(seed, tmp_pat
     assert_agrees(model, [feed, feed_of(inputs(1, 1, 2, 3))], tmp_path, (17, 23))
 
 
+@pytest.mark.full
 def test_multi_head_attention_writes_into_a_shared_buffer(tmp_path):
     new, old = ([normal(*shape, seed=i) for i in range(3)] for shape in ((3, 2, 8), (3, 2, 7, 4)))
     inputs = [*new, None, None, None, *old[:2], np.int32([2])]
@@ -86,7 +87,7 @@ def test_multi_head_attention_writes_into_a_shared_buffer(tmp_path):
     assert_agrees(model, [feed, feed | {"in8": np.int32([5])}], tmp_path)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 40))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.full), *seeds(40)[1:]])
 def test_group_query_attention_agrees_with_onnxruntime_as_it_decodes(seed, tmp_path):
     random = np.random.default_rng(seed)
     is_packed, has_ids, has_bias, has_sinks = random.random(4) < 0.4
@@ -122,7 +123,7 @@ def test_group_query_attention_takes_a_padded_chunk(tmp_path):
     new = [normal(2, 3, width, seed=i) for i, width in enumerate([32, 16, 16])]
     old = [normal(2, 1, 8, 16, seed=i) for i in (0, 1)]
     tables = [np.cos(ANGLES), np.sin(ANGLES)]
-    inputs = [*new, *old, np.int32([4, 2]), np.int32([8]), *tables, *[None] * 7, np.int32([2, 3])]
+    inputs = [*new, *old, np.int32([4, 2]), np.int32(8), *tables, *[None] * 7, np.int32([2, 3])]
     attributes = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}
     model, feed = node_model("com.microsoft.GroupQueryAttention", inputs, 17, 3, **attributes)
     ours, theirs = port(model, tmp_path)(feed), run_onnxruntime(model, feed)
@@ -159,6 +160,7 @@ def test_linear_attention_agrees_with_onnxruntime_at_two_sizes(heads, tmp_path):
     assert_agrees(model, [feed, feed_of(inputs(1, 1))], tmp_path, (None,))
 
 
+@pytest.mark.full
 def test_packed_inputs_give_what_separate_ones_do(tmp_path):
     packed, operator = normal(2, 3, 2, 3, 4), "com.microsoft.MultiHeadAttention"
     apart = [packed[:, :, :, i].reshape(2, 3, 8) for i in range(3)]

@@ -34,6 +34,7 @@ def test_a_norm_agrees_with_onnxruntime_at_two_sizes(op_type, weights, options, 
     assert_agrees(model, [feed, feed | {"in0": normal(2, 4, 2, 5)}], tmp_path)
 
 
+@pytest.mark.full
 def test_batch_norm_of_halves_takes_its_statistics_in_float32(tmp_path):
     x = normal(6, 2, dtype="float16") * 1000  # Its squares overflow.
     model, feed = node_model("BatchNormalization", [x, *positive(4, 2)], 15, 3, training_mode=1)

@@ -30,7 +30,7 @@ def layer_inputs(op_type, time=5, batch=7, ways=1):
 
 
 @pytest.mark.parametrize("op_type", GATES)
-@pytest.mark.parametrize("seed", seeds(2, 40))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_random_attributes_agree_with_onnxruntime_at_two_sizes(op_type, seed, tmp_path):
     random = np.random.default_rng([seed, GATES[op_type]])
     direction = pick(random, "forward", "reverse", "bidirectional", "bidirectional")
@@ -66,6 +66,7 @@ def test_the_source_names_only_what_is_unusual(tmp_path):
     assert "(lstm in0 p.in1 p.in2 p.in3 :lengths in4)" in port(model, tmp_path).source
 
 
+@pytest.mark.full
 def test_padding_reaches_neither_the_outputs_nor_the_gradients():
     x, *weights, lengths = map(np.float32, layer_inputs("LSTM", ways=2)[:5])
     padded = np.where((np.arange(5)[:, None] < lengths)[..., None], x, np.nan)

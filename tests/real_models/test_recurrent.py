@@ -31,7 +31,7 @@ def tagger():
 def to_onnx(module, path):
     import torch
 
-    free = dict.fromkeys(["x", "y"], {0: "batch", 1: "time"})
+    free = {name: {0: "batch", 1: "time"} for name in ("x", "y")}
     names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": free}
     torch.onnx.export(module, (torch.zeros(1, 4, 5),), path, dynamo=False, **names)
     return path

@@ -49,7 +49,7 @@ def pick(random, *choices):
     return choices[random.integers(len(choices))]
 
 
-def seeds(quick, total):
-    """The first few run always, and the rest in the exhaustive sweep."""
-    rest = (pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(quick, total))
-    return [*range(quick), *rest]
+def seeds(total):
+    """The first seed runs always, the next three with the full tests, and the rest in the sweep."""
+    marks = [(), *[pytest.mark.full] * 3, *[pytest.mark.exhaustive] * (total - 4)]
+    return [pytest.param(seed, marks=mark) for seed, mark in enumerate(marks)]
