@@ -93,6 +93,10 @@ class Registry:
         """
         self._add("reference", name, target, tuple(suffixes), recognises, (), accepts)
 
+    def operator(self, name: str, target: str) -> None:
+        """Add the op that a format's operator means, such as ONNX's `com.example.Mystery`."""
+        self._add("operator", name, target)
+
     def optimizer(self, name: str, target: str) -> None:
         self._add("optimizer", name, target)
 

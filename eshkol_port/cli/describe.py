@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import typer
 
 import eshkol_port
-from eshkol_lang.errors import counted, listing
+from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Json, flag, open_model
-from eshkol_port.cli.terminal import note, quietly, show, show_table
+from eshkol_port.cli.options import Allow, Json, Ops, flag, open_model
+from eshkol_port.cli.terminal import FAILED, note, quietly, show, show_table
 
 
 def inspect(
@@ -22,15 +22,25 @@ def inspect(
         Path, typer.Argument(metavar="DIR|MODEL", help="A model folder, or a file to try porting.")
     ],
     weights: Annotated[bool, flag("--weights", "List every weight.")] = False,
+    ops: Ops = None,
     json: Json = False,
     allow: Allow = "",
 ) -> None:
-    """Show a model's inputs, outputs, weights and ops."""
+    """Show a model's inputs, outputs, weights and ops, or what keeps a file from being ported."""
     from eshkol_port.model.summary import summarize
 
-    model = open_model(target, allow) if target.is_dir() else eshkol_port.import_model(target)
+    try:
+        is_folder = target.is_dir()
+        model = (
+            open_model(target, allow) if is_folder else eshkol_port.import_model(target, ops=ops)
+        )
+    except EshkolError as error:
+        if error.code != "unsupported" or is_folder:
+            raise
+        _show_blockers(error, json)
+        raise typer.Exit(FAILED) from None
     with quietly():
-        summary = summarize(model)
+        summary = ({} if is_folder else {"ports": True, "blockers": []}) | summarize(model)
     if json:
         print(json_.dumps(summary, indent=2))
         return
@@ -43,7 +53,19 @@ def inspect(
         )
 
 
+def _show_blockers(error: EshkolError, json: bool) -> None:
+    blockers = getattr(error, "blockers", [error.message])
+    if json:
+        print(json_.dumps({"ports": False, "blockers": blockers, "hint": error.hint}, indent=2))
+        return
+    show_table([("ports", "no"), *(("blocked by", each) for each in blockers)])
+    if error.hint:
+        show(f"hint: {error.hint}")
+
+
 def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if "ports" in summary:
+        yield "ports", "yes"
     if original := summary["original"]:
         opset = f", opset {original['opset']}" if original["opset"] else ""
         yield "original", f"{original['path']} ({original['format']}{opset})"

@@ -21,6 +21,10 @@ def flag(name: str, help: str) -> Any:
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A model folder.", show_default=False)]
 Force = Annotated[bool, flag("--force", "Replace the output if it exists.")]
+Ops = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE.esk", help="Definitions of operators that the importer lacks."),
+]
 Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 Inputs = Annotated[
     Path | None, typer.Option(metavar="IN.npz", help="Default: seeded, at several sizes.")

@@ -28,9 +28,8 @@ class Input:
 
     @property
     def type(self) -> str | None:
-        return self.pattern and " ".join(
-            [*map(_WORDS.__getitem__, self.wrappers), self.pattern.text]
-        )
+        words = [*map(_WORDS.__getitem__, self.wrappers)]
+        return " ".join([*words, self.pattern.text]) if self.pattern else None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.type})" if self.pattern else self.name
@@ -69,7 +68,7 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return only arrays, as a file holds them: a list's as `NAME.0` and so on, and no None."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, list):
             flat |= {f"{name}.{position}": item for position, item in enumerate(value)}

@@ -37,17 +37,25 @@ StrPath = str | os.PathLike[str]
 
 
 def import_model(
-    path: StrPath, *, format: str | None = None, exact: bool = False, dequantize: bool = False
+    path: StrPath,
+    *,
+    format: str | None = None,
+    exact: bool = False,
+    dequantize: bool = False,
+    ops: StrPath | None = None,
 ) -> Model:
     """Port the model in a file. Its `format` is told from its content unless you name it.
 
     With `exact`, the port has the mathematics where the original has an arithmetic of its own.
     With `dequantize`, it has floats where the original is quantised, and so it can be trained.
+    `ops` is a file of Eshkol that defines operators which the importer lacks.
     """
     path = as_path("the model", path)
     importer = identify.importer_for(path, registry.installed(), format)
     switches, read = {"exact": exact, "dequantize": dequantize}, importer.load()
-    options = {name: True for name, is_on in switches.items() if is_on}
+    turned_on = tuple(name for name, is_on in switches.items() if is_on)
+    options: dict[str, Any] = dict.fromkeys(turned_on, True)
+    options |= {} if ops is None else {"ops": as_path("the file of ops", ops)}
     if unknown := options.keys() - inspect.signature(read).parameters.keys():
         raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
     with jax.enable_x64(True):
@@ -57,7 +65,7 @@ def import_model(
         port.provenance.original or Original(importer.name),
         path=path.parent.resolve() / path.name,
         sha256=identify.sha256(path),
-        options=tuple(options),
+        options=turned_on,
     )
     return Model(replace(port, provenance=replace(port.provenance, original=original)))
 

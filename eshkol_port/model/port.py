@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from eshkol_lang.errors import EshkolError
+
 SOURCE_FILE = "model.esk"
+
+
+class Blocked(EshkolError):
+    """A model that cannot be ported, with a line for each thing in the way."""
+
+    def __init__(self, message: str, blockers: Sequence[str], hint: str | None = None) -> None:
+        super().__init__("unsupported", "\n  ".join([f"{message}:", *blockers]), hint=hint)
+        self.blockers = blockers
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from eshkol_lang.graph.graph import Graph
 from eshkol_lang.syntax.layout import lay_out
 from eshkol_lang.tensors.op import XLA
 from eshkol_lang.tensors.sizes import Size, Variable
+from eshkol_port import registry
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
 from eshkol_port.porting.blocks import find_blocks
 from eshkol_port.porting.composites import recognise_composites
@@ -44,8 +45,10 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
     )
     source = min(drafts, key=lambda text: text.count("\n")) + "\n"
     weights = {".".join(paths[value]): weight for value, weight in graph.weights.items()}
+    modules = registry.installed().all("module")
     provenance = Provenance(
         original,
+        plugins=tuple(sorted({e.plugin for e in modules if e.name in around.modules})),
         inputs=inputs,
         outputs=outputs,
         sizes={sizes[size]: outside for size, outside in _named_sizes(graph).items()},

@@ -31,6 +31,9 @@ class OnnxModel:
     opset: int
     nodes: list[ir.Node]
 
+    def all_nodes(self) -> list[ir.Node]:
+        return [inner for node in self.nodes for inner in with_subgraphs(node)]
+
     @property
     def opsets(self) -> dict[str, int]:
         return {**self.content.opset_imports, "": self.opset}

@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import GRADIENT, OnnxModel, with_subgraphs
+from eshkol_import_onnx.definitions import advice
+from eshkol_import_onnx.loading import GRADIENT, OnnxModel
 from eshkol_import_onnx.tensors import elements
-from eshkol_lang.errors import EshkolError, counted, listing
+from eshkol_lang.errors import counted, listing
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, full_type
 from eshkol_onnx_ops import schemas
 from eshkol_onnx_ops.schemas import Schema, plain
 from eshkol_onnx_ops.table import Reader, Unsupported, reader_for
+from eshkol_port.model.port import Blocked
 
 Definitions = Mapping[str, Reader]
 """The readers that the user or a plugin gave, by an operator's full name or by its type alone."""
@@ -84,24 +86,27 @@ class Operator:
 def refuse_unsupported(model: OnnxModel, definitions: Definitions) -> None:
     """Raise one error that lists every operator, and every attribute, that has no translation."""
     found: Counter[str] = Counter()
-    for node in (inner for outer in model.nodes for inner in with_subgraphs(outer)):
-        operator = Operator.of(node, model.opsets)
-        if operator.name in ("Constant", GRADIENT):
-            continue
-        if (reader := operator.defined_in(definitions) or operator.reader) is None:
-            found.update([] if operator.has_function else [str(operator)])
-            continue
-        for name, attribute in node.attributes.items():
-            is_default = plain(attribute) == operator.defaults.get(name)
-            if name not in reader.signature.parameters and not is_default:
-                found[f"{operator} with {name} = {plain(attribute)}"] += 1
-    if found:
-        lines = "".join(f"\n  {title}: {counted(n, 'node')}" for title, n in sorted(found.items()))
-        raise EshkolError(
-            "unsupported",
-            f"{model.path} uses operators that cannot be imported:{lines}",
-            hint="export the model without them, for example before it is optimised or quantised",
-        )
+    first: ir.Node | None = None
+    for node in model.all_nodes():
+        found.update(obstacles := _obstacles(node, Operator.of(node, model.opsets), definitions))
+        first = first or (node if obstacles else None)
+    if first:
+        blockers = [f"{title}: {counted(n, 'node')}" for title, n in sorted(found.items())]
+        message = f"{model.path} uses operators that cannot be imported"
+        raise Blocked(message, blockers, hint=advice(first))
+
+
+def _obstacles(node: ir.Node, operator: Operator, definitions: Definitions) -> list[str]:
+    if operator.name in ("Constant", GRADIENT):
+        return []
+    if (reader := operator.defined_in(definitions) or operator.reader) is None:
+        return [] if operator.has_function else [str(operator)]
+    return [
+        f"{operator} with {name} = {plain(attribute)}"
+        for name, attribute in node.attributes.items()
+        if name not in reader.signature.parameters
+        and plain(attribute) != operator.defaults.get(name)
+    ]
 
 
 def keywords(

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 
 from eshkol_import_onnx import derivatives, functions, ranks, support
+from eshkol_import_onnx.definitions import from_file, from_plugins
 from eshkol_import_onnx.loading import OnnxModel, invalid, needed_nodes, with_subgraphs
 from eshkol_import_onnx.scopes import scope_of
 from eshkol_import_onnx.storage import Storage
@@ -29,19 +31,24 @@ from eshkol_onnx_ops.table import Body, Reader, Unsupported
 from eshkol_onnx_ops.value_types import from_onnx
 
 
-def translate(model: OnnxModel, definitions: Definitions | None = None) -> tuple[Graph, set[str]]:
-    """Return the graph, and the names of the weights whose role is a guess."""
-    support.refuse_unsupported(model, definitions or {})
+def translate(model: OnnxModel, ops: Path | None = None) -> tuple[Graph, set[str]]:
+    """Return the graph, and the names of the weights whose role is a guess.
+
+    `ops` is a file of Eshkol that defines operators.
+    """
+    used = {Operator.of(node, model.opsets).name for node in model.all_nodes()}
+    definitions = from_plugins(used) | (from_file(ops) if ops else {})
+    support.refuse_unsupported(model, definitions)
     graph, source = Graph(), model.content.graph
     storage, named_sizes = Storage(model, graph), dict[str, sizes.Size]()
-    scope = _Scope(model, storage, definitions or {}, ChainMap(), model.opsets)
+    scope = _Scope(model, storage, definitions, ChainMap(), model.opsets)
     ranks.copies.set([])
-    with recording(graph):
+    with recording(graph) as recorder:
         for value in source.inputs:
             if not value.is_initializer():  # That is a default, not a required input.
                 with scope.blaming(f"the input {value.name}"):
                     graph.inputs[str(value.name)] = scope.values[value] = _input(value, named_sizes)
-        results = map(control.as_one_value, scope.outputs_of(source))
+        results = recorder.checked([*map(control.as_one_value, scope.outputs_of(source))])
         graph.outputs = dict(zip((str(x.name) for x in source.outputs), results, strict=True))
     storage.forget_unused_constants()
     return graph, storage.guessed

@@ -103,10 +103,10 @@ class TracedList(Pair):
         self.born = Clock.now
 
     @property
-    def car(self) -> Any:  # type: ignore[override]
+    def car(self) -> Any:
         raise self.refusal()
 
-    cdr = car  # type: ignore[assignment]
+    cdr = car
 
     def refusal(self) -> EshkolError:
         hint = "use list-count, list-at and list-insert, of eshkol/containers"

@@ -14,10 +14,13 @@ from eshkol_lang.graph import control
 from eshkol_lang.ops import containers as lists
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, concrete, literal
-from eshkol_lang.tensors.containers import ListType, OptionalType, full_type
+from eshkol_lang.tensors.containers import ListType, OptionalType, full_type, join
 from eshkol_onnx_ops.table import Emitter, reads, sizes_of, writes
 from eshkol_onnx_ops.types import to_code, to_dtype
 from eshkol_onnx_ops.value_types import from_onnx, to_onnx
+
+# A split into more parts than this stays a list, so that the source stays short.
+_MOST_PARTS = 64
 
 
 def _fixed_position(items: Any, at: Abstract, spare: int = 0) -> int | None:
@@ -78,8 +81,6 @@ def _read_split(x: Abstract, split: Abstract | None = None, *, axis: int, keepdi
     return tuple(ops.squeeze(part, axis) if drops else part for part in parts)
 
 
-_MOST_PARTS = 64
-
 reads("SequenceConstruct")(lambda *xs: xs)
 
 
@@ -93,8 +94,9 @@ def _read_empty(*, dtype: int = 1) -> tuple[()]:
 def _read_optional(value: Any = None, *, type: ir.TypeAndShape | None = None) -> Abstract:
     if value is not None:
         return lists.optional(value)
-    rules.require(type, "needs an input or a type")
-    return control.nothing(OptionalType(from_onnx(type.type, type.shape)))  # type: ignore[union-attr]
+    if type is None:
+        raise rules.Mismatch("needs an input or a type")
+    return control.nothing(join(OptionalType(None), from_onnx(type.type, type.shape)))
 
 
 def _is_optional(value: Any) -> bool:

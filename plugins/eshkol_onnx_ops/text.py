@@ -57,12 +57,13 @@ def _read_normalizer(
 def _write_normalizer(
     out: Emitter, x: Abstract, case: str, stop_words: Sequence[str], match_case: bool
 ) -> Any:
+    words: dict[str, Any] = {"stopwords": stop_words} if stop_words else {}
     return out.node(
         "StringNormalizer",
         x,
         case_change_action=next(theirs for theirs, ours in _CASES.items() if ours == case),
         is_case_sensitive=int(match_case),
-        **({"stopwords": stop_words} if stop_words else {}),
+        **words,
     )
 
 
@@ -98,8 +99,8 @@ def _write_tokenizer(
 ) -> Any:
     """Only ONNX Runtime's own domain has this."""
     cut = {"separators": separators or [""]} if pattern is None else {"tokenexp": pattern}
-    settings = {"mark": 0, "mincharnum": shortest, "pad_value": padding}
-    return out.node("com.microsoft.Tokenizer", x, **settings, **cut)
+    settings: dict[str, Any] = {"mark": 0, "mincharnum": shortest, "pad_value": padding}
+    return out.node("com.microsoft.Tokenizer", x, **settings | cut)
 
 
 @reads("TfIdfVectorizer")
@@ -145,6 +146,7 @@ def _write_ngrams(out: Emitter, x: Abstract, grams: Sequence[Sequence[Any]], ski
     pool, longest = [token for at in columns for token in grams[at]], len(grams[columns[-1]])
     tokens = [sum(n for n in map(len, grams) if n == length) for length in range(longest)]
     is_text = x.dtype == dtypes.STRING
+    pools: dict[str, Any] = {"pool_strings" if is_text else "pool_int64s": pool}
     counts = out.node(
         "TfIdfVectorizer",
         x if is_text else ops.cast(x, dtypes.I64),
@@ -154,7 +156,7 @@ def _write_ngrams(out: Emitter, x: Abstract, grams: Sequence[Sequence[Any]], ski
         max_skip_count=skips,
         ngram_counts=list(accumulate(tokens)),
         ngram_indexes=columns,
-        **{"pool_strings" if is_text else "pool_int64s": pool},
+        **pools,
     )
     if unused := len(grams) - max(columns) - 1:
         return out.node("Pad", counts, out.sizes([*[0] * (2 * x.ndim - 1), unused]))

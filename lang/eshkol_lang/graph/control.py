@@ -15,7 +15,7 @@ from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import Recorder, current_recorder
 from eshkol_lang.ops.containers import optional
 from eshkol_lang.tensors import containers, dtypes, rules, sizes
-from eshkol_lang.tensors.abstract import Abstract, TensorType, literal
+from eshkol_lang.tensors.abstract import Abstract, TensorType, as_abstract, literal
 from eshkol_lang.tensors.containers import Container, ListType, OptionalType, Type, full_type
 from eshkol_lang.tensors.op import Call, Op, handling, op
 from eshkol_lang.tensors.parameters import Mask, Operand, Tensors
@@ -76,7 +76,7 @@ def as_one_value(value: Any, type_: Type | None = None) -> Abstract:
     if own == ListType(None):
         return nothing(ListType(containers.dtype_in(type_) if type_ != own else None))
     if not isinstance(value, tuple):
-        return value if isinstance(value, Abstract) else literal(value)
+        return as_abstract(value)
     result = containers.instance(own)
     current_recorder().add(Call(LIST, {"items": tuple(map(as_one_value, value))}), result)
     return result

@@ -136,8 +136,8 @@ def chunks(x: Array, lengths: Index, /, *, axis: int = 0) -> list[Array]:
     given, size = known_elements(lengths), x.shape[axis]
     fits = given.sum() == size and (given >= 0).all() if given.ndim else given > 0
     rules.require(fits, f"cannot cut {size} into parts of {given.tolist()}")
-    ends = given.cumsum().tolist() if given.ndim else range(given, size + given, given)
-    return jnp.split(x, list(ends), axis)[:-1]
+    starts = (given.cumsum() - given).tolist() if given.ndim else range(0, size, given)
+    return jnp.split(x, list(starts), axis)[1:]
 
 
 @op("optional", rule=lambda value: join(OptionalType(None), full_type(value)))

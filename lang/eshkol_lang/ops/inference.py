@@ -15,7 +15,7 @@ import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes, sizes
-from eshkol_lang.tensors.abstract import Abstract, TensorType, literal
+from eshkol_lang.tensors.abstract import Abstract, TensorType, as_abstract, literal
 from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, instance
 from eshkol_lang.tensors.op import Call, Op, execute
 from eshkol_lang.tensors.parameters import Parameter
@@ -61,7 +61,7 @@ _ONLY_MOVE = {
 
 def abstracted(call: Call) -> Call:
     """Return `call` with each concrete tensor as a literal."""
-    return call.map_tensors(lambda _, x: x if isinstance(x, Abstract) else literal(x))
+    return call.map_tensors(lambda _, x: as_abstract(x))
 
 
 def infer(call: Call) -> Any:

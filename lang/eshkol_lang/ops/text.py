@@ -180,7 +180,7 @@ def count_ngrams(x: Operand, grams: Sequence[Sequence[int | str]], /, *, skips: 
             for step in range(1, 2 + skips * (length > 1))
             for start in range(len(row) - (length - 1) * step)
         )
-        return [found[gram] for gram in grams]
+        return [found[tuple(gram)] for gram in grams]
 
     counts = [counted(row) for row in np.atleast_2d(known_elements(x)).tolist()]
     return np.array(counts, dtypes.in_effect(dtypes.F32)).reshape(*x.shape[:-1], len(grams))  # type: ignore[return-value]

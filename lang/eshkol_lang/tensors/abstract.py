@@ -57,6 +57,13 @@ def literal(content: Any, dtype: dtypes.DType | None = None) -> Abstract:
     return Abstract(dtype, array.shape, array)
 
 
+def as_abstract(array: Any) -> Abstract:
+    """Return any array as an abstract one, which is a literal if its elements are plain numbers."""
+    if isinstance(array, Abstract):
+        return array
+    return literal(array) if is_constant(array) else Abstract(array.dtype, array.shape)
+
+
 def type_of(array: Any) -> TensorType:
     return TensorType(array.dtype, tuple(array.shape))
 

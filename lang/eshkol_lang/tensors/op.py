@@ -369,7 +369,7 @@ def _converted(x: Abstract, dtype: dtypes.DType) -> TensorType:
 
 
 @op("cast", rule=_converted)
-def cast(x: Operand, dtype: dtypes.DType, /) -> Array:
+def cast(x: Operand, dtype: dtypes.DType, /) -> Any:
     """Convert `x` to `dtype`. A float becomes an integer by rounding towards zero."""
     return strings.converted(x, dtype) if dtype == dtypes.STRING else x.astype(dtype)
 

@@ -48,7 +48,7 @@ Length = Annotated[int, "length"]
 REQUIRED = inspect.Parameter.empty
 NUMBERS = (int, float, Fraction, complex, Size, Scalar)
 _STRING = str | MutableString
-_TENSOR_KINDS = {Array: "array", Index: "index", Mask: "mask", Operand: "operand"}
+_TENSOR_KINDS: dict[Any, str] = {Array: "array", Index: "index", Mask: "mask", Operand: "operand"}
 _TENSOR_KINDS |= {Tensors: "operand", Held: "operand"}
 
 

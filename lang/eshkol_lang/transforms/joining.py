@@ -16,7 +16,7 @@ from eshkol_lang.evaluator.branching import Truth
 from eshkol_lang.evaluator.procedures import boxed
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.abstract import Abstract, as_abstract
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import held, operand
 from eshkol_lang.tensors.sizes import Size
@@ -110,10 +110,7 @@ def take(pattern: Any, value: Any) -> list[Any]:
         return [held(value)]
     if isinstance(pattern, Slot):
         assert pattern.dtype is not None
-        array = as_array(
-            operand(value) if not isinstance(value, Tensor) else value.array, pattern.dtype
-        )
-        return [array if isinstance(array, Abstract) else literal(array)]
+        return [as_abstract(as_array(operand(value), pattern.dtype))]
     if pattern is value or is_leaf(pattern) or (node := trees.branch(pattern)) is None:
         return []
     pairs = zip(node[1], trees.children_like(pattern, value) or (), strict=True)

@@ -15,7 +15,7 @@ from eshkol_lang import places
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import failures, rules
-from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.abstract import Abstract, as_abstract
 from eshkol_lang.tensors.op import Call, compute, current_handler, handling
 from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_lang.transforms.lowering.jaxprs import Lowering
@@ -36,7 +36,7 @@ class _Recording:
         self.calls: list[tuple[Call, list[Abstract]]] = []
         self.equations: list[tuple[Dim, Dim]] = []
         with places.tracing("exported"), handling(self._handle), rules.noting(self.equations):
-            self.outputs = [_abstract(output) for output in run(inputs)]
+            self.outputs = [as_abstract(output) for output in run(inputs)]
         read = [*(x for call, _ in self.calls for _, x in call.tensors()), *self.outputs]
         self.captured = list(dict.fromkeys(x for x in read if x not in self._inside))
 
@@ -59,10 +59,6 @@ class _Recording:
             computed = compute(Call(call.op, arguments))
             values.update(zip(results, jax.tree.leaves(computed), strict=True))
         return [values[output] for output in self.outputs]
-
-
-def _abstract(array: Any) -> Abstract:
-    return array if isinstance(array, Abstract) else literal(array)
 
 
 def as_simpler_ops(call: Call) -> Any:
@@ -112,5 +108,5 @@ def lowered(
             f"this cannot be transformed with its sizes free: {symbols.renamed(str(error))}",
             hint="give sizes that must be equal one name, or fix them",
         ) from None
-    results = Lowering(symbols).evaluate(jaxpr, [*map(_abstract, operands)])
+    results = Lowering(symbols).evaluate(jaxpr, [*map(as_abstract, operands)])
     return jax.tree.unflatten(jax.tree.structure(shapes), results)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from eshkol_lang import ops, places
 from eshkol_lang.data import List, Tensor, Values, make_list
@@ -16,11 +16,12 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, boxed, is_number
 from eshkol_lang.graph import control
-from eshkol_lang.graph.recorder import is_recording
+from eshkol_lang.graph.graph import Graph
+from eshkol_lang.graph.recorder import is_recording, recording
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import TensorType
-from eshkol_lang.tensors.op import as_array, current_handler, execute
+from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import Unfit, held, operand
 from eshkol_lang.transforms import patterns, regions
 from eshkol_lang.transforms.control_flow import can_stage
@@ -55,7 +56,9 @@ def _scan(f: Procedure, states: List, sequences: List, *, reverse: bool = False)
         length = control.length_of(arrays)
         if is_recording():
             return make_list(_recorded(turn, starts, arrays, reverse))
-        if can_stage() or (length == 0 and current_handler() is execute):
+        if length == 0:
+            return make_list([*starts, *_no_rows(turn, starts, arrays)])
+        if can_stage():
             with suppress(places.TraceStopped):
                 return make_list(_rolled(turn, starts, arrays, reverse))
         if not isinstance(length, int):
@@ -73,12 +76,19 @@ def _array(value: Any, purpose: str) -> Any:
     return as_array(numbers := operand(value), dtypes.in_effect(numbers.natural_dtype))
 
 
+def _no_rows(turn: Turn, states: list[Any], arrays: list[Any]) -> list[Tensor]:
+    """Nothing may run, so the rows' types come from a recording."""
+    with recording(Graph()):
+        stacked = [x.array for x in _recorded(turn, states, arrays, False)[len(states) :]]
+    shapes = ([size if isinstance(size, int) else 0 for size in x.shape] for x in stacked)
+    return [
+        Tensor(ops.full(s, np.zeros((), x.dtype))) for s, x in zip(shapes, stacked, strict=True)
+    ]
+
+
 def _unrolled(
     turn: Turn, states: list[Any], arrays: list[Any], length: int, reverse: bool
 ) -> list[Any]:
-    if not length:  # One turn, on zeros, shows what there are none of.
-        _, rows = turn(states, [ops.full(x.shape[1:], jnp.zeros((), x.dtype)) for x in arrays])
-        return [*states, *(Tensor(ops.slice_(ops.unsqueeze(x, 0), [0, 0])) for x in rows)]
     made, order = [], -1 if reverse else 1
     for position in range(length)[::order]:
         states, rows = turn(states, [ops.gather(x, position) for x in arrays])
