@@ -13,10 +13,10 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph import control
+from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import current_recorder
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, concrete, literal
-from eshkol_lang.tensors.containers import Container
 from eshkol_onnx_ops.table import Unsupported
 
 Rest = Callable[[Sequence[Any]], list[Any]]
@@ -43,12 +43,25 @@ def fork(test: Abstract, subject: str, *ways: Callable[[], list[Any]]) -> list[A
             raise Unsupported("a rank that depends on the inputs, as too many others here do")
         return control.branch(test, sides[0], sides[1])
     ((position, (subgraph, results)),) = sides.items()
-    current_recorder().graph.nodes += subgraph.graph.nodes
     valid = ops.logical_not(test) if position else test
     message = f"with these inputs {subject} gives a rank that the rest of the model cannot take"
-    return [
-        x if isinstance(x, Container | tuple) else ops.ensure(x, valid, message) for x in results
-    ]
+    return _inlined(subgraph.close(results, [None] * len(results)), valid, message)
+
+
+def _inlined(graph: Graph, valid: Abstract, message: str) -> list[Any]:
+    """The check goes before the first node that it can, so that its error is the one seen."""
+
+    def checked(x: Abstract) -> Abstract:
+        return ops.ensure(x, valid, message) if type(x) is Abstract else x
+
+    nodes, outputs = current_recorder().graph.nodes, list(graph.outputs.values())
+    for position, node in enumerate(graph.nodes):
+        if any(type(x) is Abstract and x.content is None for _, x in node.call.tensors()):
+            node.call = node.call.map_tensors(lambda _, x: checked(x) if x.content is None else x)
+            nodes += graph.nodes[position:]
+            return outputs
+        nodes.append(node)
+    return list(map(checked, outputs))
 
 
 def squeezed(x: Abstract, subject: str, rest: Rest, start: int = 0) -> list[Any]:

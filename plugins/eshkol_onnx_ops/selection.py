@@ -28,7 +28,9 @@ def _write_nonzero(out: Emitter, x: Abstract) -> Any:
 @reads("Compress")
 def _read_compress(x: Abstract, condition: Abstract, *, axis: int | None = None) -> Abstract:
     rules.require(condition.ndim == 1, "needs a vector as its condition")
-    return ops.gather(_flat_unless(axis, x), ops.squeeze(ops.nonzero(condition), 0), axis=axis or 0)
+    x, axis = _flat_unless(axis, x), axis or 0
+    within = ops.slice_(condition, [0, x.shape[rules.axis(axis, x.ndim)]])
+    return ops.gather(x, ops.squeeze(ops.nonzero(within), 0), axis=axis)
 
 
 @reads("Unique")

@@ -102,7 +102,7 @@ def test_a_rank_that_the_rest_cannot_take_is_an_error_at_run_time(tmp_path):
     text = f"""(float[3, n] x) => (float[?] y) {{
         {SQUEEZE_IF_ONE} y = Concat <axis = 0> (s, tail) }}"""
     model = assert_round_trip(parse(text, tail=normal(2)), [{"x": normal(3, 1)}], tmp_path)
-    with pytest.raises(EshkolError):
+    with pytest.raises(EshkolError, match="gives a rank that the rest"):
         model({"x": normal(3, 2)})
 
 

@@ -106,7 +106,7 @@ def _wider(first: Any, second: Any) -> Slot | None:
 
 def take(pattern: Any, value: Any) -> list[Any]:
     """Return the parts of `value` that stand in the slots of `pattern`, which covers it."""
-    if pattern == _CONTAINER:
+    if pattern == _CONTAINER or (isinstance(pattern, Slot) and isinstance(value, Tensor)):
         return [held(value)]
     if isinstance(pattern, Slot):
         assert pattern.dtype is not None
