@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from eshkol_export_onnx import maps
 from eshkol_export_onnx.emitter import GraphEmitter
 from eshkol_export_onnx.opsets import OpsetTooOld
 from eshkol_lang.errors import EshkolError
@@ -34,12 +35,15 @@ def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
         producer_version=metadata.version("eshkol-port"),
         metadata_props=dict(export.provenance.metadata),
     )
+    map_types = maps.keep_maps_for_outputs(graph)
     RemoveUnusedNodesPass()(model)
     size = sum(
         value.const_value.nbytes for value in graph.initializers.values() if value.const_value
     )
     data = f"{path.name}.data" if size > _INLINE_BYTES else None
     ir.save(model, path, format="protobuf", external_data=data)
+    if map_types:
+        maps.declare(path, map_types)
 
 
 def _graph(export: Export, title: str) -> ir.Graph:

@@ -12,7 +12,9 @@ import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
 from eshkol_import_onnx.importer import import_proto
+from eshkol_import_onnx.protos import holds_map
 from eshkol_lang.errors import EshkolError, counted
+from eshkol_onnx_ops.ml.ops import label_columns
 from eshkol_port.model.model import Model
 
 __all__ = ["prepare", "run_model", "supports_device"]
@@ -21,8 +23,10 @@ Inputs = Mapping[str, Any] | Sequence[Any] | np.ndarray
 
 
 class PreparedModel(BackendRep):
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    """`labels` are the keys of each output that is a sequence of maps."""
+
+    def __init__(self, model: Model, labels: Mapping[str, Sequence[Any]]) -> None:
+        self.model, self._labels = model, labels
 
     def run(self, inputs: Inputs, **_: Any) -> tuple[Any, ...]:
         """Return the outputs, by position or by name, for inputs given in either way."""
@@ -34,6 +38,8 @@ class PreparedModel(BackendRep):
                 raise EshkolError("input", f"the model takes {wanted}, got {len(arrays)}")
             inputs = dict(zip(names, arrays, strict=True))
         outputs = self.model(inputs)
+        for name, labels in self._labels.items():
+            outputs[name] = [dict(zip(labels, row, strict=True)) for row in outputs[name].tolist()]
         return namedtupledict("Outputs", list(outputs))(*outputs.values())
 
 
@@ -44,7 +50,15 @@ def supports_device(device: str) -> bool:
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> PreparedModel:
     with jax.enable_x64(True):
-        return PreparedModel(Model(import_proto(model, Path("model.onnx"))))
+        port = Model(import_proto(model, Path("model.onnx")))
+    has_maps = any(holds_map(output.type) for output in model.graph.output)
+    return PreparedModel(port, _labels(port) if has_maps else {})
+
+
+def _labels(model: Model) -> dict[str, Sequence[Any]]:
+    graph = model._record()
+    last = {name: graph.producers().get(value) for name, value in graph.outputs.items()}
+    return {name: x.call["labels"] for name, x in last.items() if x and x.op is label_columns}
 
 
 def run_model(

@@ -113,9 +113,12 @@ class RandomGraph:
 
 
 def is_defined(graph, feed):
-    """ONNX gives no mean of nothing, and no way to join an empty tensor that does not fit."""
+    """ONNX has no mean of nothing, no join of misfits that are empty, and no pool too wide."""
     inner = [each.attribute[0].g.node[0] if each.op_type == "If" else each for each in graph.nodes]
     read = {x for each in inner if each.op_type in ("Concat", "ReduceMean") for x in each.input}
+    read |= {
+        each.output[0].removesuffix("_else_branch") for each in inner if "Pool" in each.op_type
+    }
     computed = [*read & graph.values.keys() - feed.keys()]
     return not computed or all(x.size for x in run(graph.model(computed), feed).values())
 
