@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import operator
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,10 +19,19 @@ import safetensors.numpy
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import TensorType
+from eshkol_port.files import packing
 from eshkol_port.files.identify import head_of, impostor
 
 _SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
 _METADATA = "__metadata__"
+_PACKED = "eshkol.packed"
+_FLOAT8 = {
+    "F8_E4M3": dtypes.F8,
+    "F8_E4M3FNUZ": dtypes.BY_NAME["f8e4m3fnuz"],
+    "F8_E5M2": dtypes.BY_NAME["f8e5m2"],
+    "F8_E5M2FNUZ": dtypes.BY_NAME["f8e5m2fnuz"],
+    "F8_E8M0": dtypes.E8M0,
+}
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -52,18 +63,55 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Write `arrays` under any names. The format has no bfloat16, so that becomes float32."""
+    """Write `arrays` under any names. A type that NumPy lacks becomes float32 or int8."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, value in arrays.items():
             array = np.asarray(value)
             array = array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+            array = array.astype(dtypes.carrier(array.dtype), copy=False)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
     with _opened(path) as file:
-        return {name: file.get_tensor(name) for name in file.offset_keys()}
+        packed, arrays = _packed_types(file, path), {}
+        for name in file.offset_keys():
+            dtype = _FLOAT8.get(file.get_slice(name).get_dtype())
+            arrays[name] = file.get_tensor(name) if dtype is None else _float8(path, name, dtype)
+    return arrays | {n: packing.from_bytes(arrays[n], t.dtype, t.shape) for n, t in packed.items()}
+
+
+def _float8(path: Path, name: str, dtype: dtypes.DType) -> np.ndarray:
+    """The library has checked the header, but cannot give NumPy these types."""
+    with path.open("rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start, end = entry["data_offsets"]
+        data = np.fromfile(file, np.uint8, end - start, offset=start)
+    return packing.from_bytes(data, dtype, entry["shape"])
+
+
+def _packed_types(file: Any, path: Path) -> dict[str, Any]:
+    """Return the true types of the tensors that are stored as vectors of bytes."""
+    try:
+        found = {
+            name: TensorType(dtypes.BY_NAME[dtype], tuple(map(operator.index, shape)))
+            for name, (dtype, shape) in json.loads(
+                (file.metadata() or {}).get(_PACKED, "{}")
+            ).items()
+        }
+        if all(_is_packed_as(file.get_slice(name), each) for name, each in found.items()):
+            return found
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
+    raise EshkolError("file", f"{path} is damaged: its metadata {_PACKED} does not fit its tensors")
+
+
+def _is_packed_as(stored: Any, claimed: Any) -> bool:
+    if not packing.is_packed(claimed.dtype) or min(claimed.shape, default=0) < 0:
+        return False
+    count = packing.byte_count(claimed.dtype, claimed.shape)
+    return stored.get_dtype() == "U8" and stored.get_shape() == [count]
 
 
 @contextmanager
@@ -81,7 +129,7 @@ def _opened(path: Path) -> Iterator[Any]:
 def read_metadata(path: Path) -> dict[str, str]:
     """Return what a safetensors file says of itself, without reading its tensors."""
     with _opened(path) as file:
-        return dict(file.metadata() or {})
+        return {key: text for key, text in (file.metadata() or {}).items() if key != _PACKED}
 
 
 def read_types(path: Path) -> dict[str, TensorType]:
@@ -89,17 +137,20 @@ def read_types(path: Path) -> dict[str, TensorType]:
     with _opened(path) as file:
         slices = {name: file.get_slice(name) for name in file.offset_keys()}
         found = {name: (x.get_dtype().lower(), tuple(x.get_shape())) for name, x in slices.items()}
+        packed = _packed_types(file, path)
+    known = dtypes.BY_NAME | {code.lower(): dtype for code, dtype in _FLOAT8.items()}
     for name, (dtype, _) in found.items():
-        if dtype not in dtypes.BY_NAME:
+        if dtype not in known:
             raise EshkolError("unsupported", f"{name} in {path} has the unsupported dtype {dtype}")
     return {
-        name: TensorType(dtypes.BY_NAME[dtype], shape) for name, (dtype, shape) in found.items()
-    }
+        name: TensorType(known[dtype], shape) for name, (dtype, shape) in found.items()
+    } | packed
 
 
 def write_safetensors(
     path: Path, arrays: Mapping[str, Any], metadata: dict[str, str] | None = None
 ) -> None:
+    """Elements of under 8 bits are packed in bytes, and the metadata gives their true type."""
     if _METADATA in arrays:
         message = f"a weight is named {_METADATA}, which safetensors keeps for itself"
         raise EshkolError("weights", message, hint="rename it where it was defined")
@@ -108,6 +159,10 @@ def write_safetensors(
         raise EshkolError("weights", message, hint="write .eskm")
     # The library writes an array's memory as it lies, which scrambles a transposed view.
     in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    if packed := {name: x for name, x in in_order.items() if packing.is_packed(x.dtype)}:
+        in_order |= {name: packing.to_bytes(x) for name, x in packed.items()}
+        types = {name: [dtypes.name_of(x.dtype), x.shape] for name, x in packed.items()}
+        metadata = {**(metadata or {}), _PACKED: json.dumps(types)}
     path.touch()
     mode = path.stat().st_mode
     try:

@@ -75,7 +75,7 @@ class Runs:
     def _total(self, point: Point, varied: Point, factors: Arrays) -> tuple[Any, Any]:
         moved = parted({**point, **varied})
         outputs, failure = failures.collect(lambda: self.model._program.evaluate(*moved))
-        terms = (jnp.where(f != 0, outputs[name], 0) * f for name, f in factors.items())
+        terms = (jnp.where(f != 0, _carried(outputs[name]), 0) * f for name, f in factors.items())
         return sum((term.sum() for term in terms), jnp.zeros(())), failure
 
     def _pull(self, point: Point, factors: Arrays) -> Point:
@@ -111,6 +111,10 @@ def parted(point: Point) -> tuple[Arrays, Arrays]:
     """Return the weights and the inputs."""
     weights = {key.name: x for key, x in point.items() if not key.is_input}
     return weights, {key.name: x for key, x in point.items() if key.is_input}
+
+
+def _carried(x: Any) -> Any:
+    return x.astype(dtypes.carrier(x.dtype))
 
 
 def _is_real(x: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,10 @@ import onnx_ir as ir
 
 from eshkol_import_onnx.loading import OnnxModel, invalid
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_onnx_ops.types import to_dtype
+from eshkol_port.files import packing
 from eshkol_port.files.identify import LFS_POINTER, head_of, lies_beside, sha256
 
 
@@ -42,19 +43,21 @@ def data_digests(model: OnnxModel) -> dict[str, str]:
 def _external(
     tensor: ir.ExternalTensor, dtype: np.dtype, shape: tuple[int, ...], model: Path
 ) -> np.ndarray:
+    if dtype == dtypes.STRING:
+        raise invalid(model, f"the strings of {tensor.name} are said to be in another file")
     file = _data_file(str(tensor.location), f"the data of {tensor.name}", model)
-    count, offset = math.prod(shape), tensor.offset or 0
-    if offset < 0 or tensor.length not in (None, count * dtype.itemsize):
+    count, offset = packing.byte_count(dtype, shape), tensor.offset or 0
+    if offset < 0 or tensor.length not in (None, count):
         raise invalid(
             model, f"the length of {tensor.name} does not match its size, {show_shape(shape)}"
         )
     if head_of(file).startswith(LFS_POINTER):
         message = f"{file}, which should hold {tensor.name}, is a Git LFS pointer"
         raise EshkolError("file", message, hint="run git lfs pull, or download the file itself")
-    if file.stat().st_size < offset + count * dtype.itemsize:
+    if file.stat().st_size < offset + count:
         message = f"{file} is cut short: it ends before {tensor.name} does"
         raise EshkolError("file", message, hint="download or copy it again")
-    return np.fromfile(file, dtype, count, offset=offset).reshape(shape)
+    return packing.from_bytes(np.fromfile(file, np.uint8, count, offset=offset), dtype, shape)
 
 
 def _data_file(location: str, subject: str, model: Path) -> Path:
