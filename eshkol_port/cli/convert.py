@@ -25,13 +25,16 @@ def import_(
     exact: Annotated[
         bool, flag("--exact", "For qLLM: the mathematics, in place of the C's arithmetic.")
     ] = False,
+    dequantize: Annotated[
+        bool, flag("--dequantize", "For ONNX: float weights that train, and no rounding.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Port a model to a folder of Eshkol source and weights."""
     from eshkol_port.model import folder
 
     folder.check_target(output, force=force)
-    model = eshkol_port.import_model(file, format=format, exact=exact)
+    model = eshkol_port.import_model(file, format=format, exact=exact, dequantize=dequantize)
     model.save(output, force=force)
     for text in model._notes:
         note(text)

@@ -27,6 +27,7 @@ from eshkol_port.protocols import Manifold, OptimizerSettings
 from eshkol_port.training.data import Batch, Examples
 from eshkol_port.training.objective import CROSS_ENTROPY, Objective, cross_entropy, find_loss
 from eshkol_port.training.prediction import Prediction
+from eshkol_port.training.quantized import advice
 from eshkol_port.training.scaling import LossScale, uses_float16
 
 _BATCH_SIZE = 16
@@ -96,7 +97,9 @@ def train(
         require(loss == CROSS_ENTROPY, "with a class axis, the loss", CROSS_ENTROPY, loss)
     if not model._trained():
         hint = "declare one in model.esk, with (weight path :role trained)"
-        raise EshkolError("weights", "the model has no weight that trains", hint=hint)
+        raise EshkolError(
+            "weights", "the model has no weight that trains", hint=advice(model) or hint
+        )
     rule = registry.installed().find("optimizer", optimizer).load()(settings)
     with jax.enable_x64(True):
         model._constraints.require_able_to_follow(model._weights, model._trained())
@@ -251,5 +254,6 @@ def _unchanged(before: Model, after: Model) -> list[str]:
     same = [path for path in old if jnp.array_equal(old[path], new[path])]
     if len(same) == len(old):
         hint = "round, argmax and casts to integers pass no gradient; or else raise --lr"
-        raise EshkolError("training", "training changed no weight", hint=hint)
-    return [f"training did not change {listing(same)}"] if same else []
+        raise EshkolError("training", "training changed no weight", hint=advice(before) or hint)
+    notes = [advice(before), f"training did not change {listing(same)}" if same else None]
+    return list(filter(None, notes))

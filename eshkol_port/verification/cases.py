@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from eshkol_lang import ops
@@ -154,12 +155,17 @@ def _draw(
 ) -> np.ndarray:
     elements: np.ndarray
     if limit is not None:
-        most = np.iinfo(dtype).max if dtypes.is_integer(dtype) else limit
+        most = ml_dtypes.iinfo(dtype).max if dtypes.is_integer(dtype) else limit
         elements = random.integers(0, max(1, min(limit, most)), shape)
     elif _is_mask(name) and shape:
         elements = _padding_mask(shape, random)
+    elif dtype == dtypes.E8M0:
+        elements = 2.0 ** random.integers(-4, 4, shape)
     elif dtypes.is_float(dtype):
         elements = random.standard_normal(shape)
+    elif dtypes.is_narrow(dtype):
+        codes = ml_dtypes.iinfo(dtype)
+        elements = random.integers(codes.min, codes.max + 1, shape)
     elif dtype == dtypes.BOOL:
         elements = random.integers(0, 2, shape)
     else:

@@ -25,9 +25,13 @@ class Comparison:
 
     def __init__(self, trial: Trial, failing: Collection[str]) -> None:
         self.trial, self.failing = trial, failing
-        self.trace = Trace(trial.model, trial.case.inputs)
+        with trial.guiding():
+            self.trace = Trace(trial.model, trial.case.inputs)
+            # In float64 a quantised model takes other codes, which says nothing of its rounding.
+            wide = (
+                self.trace if trial.guide else Trace(trial.model, trial.case.inputs, widened=True)
+            )
         self.steps = [step for step in self.trace.steps if is_comparable(step.value)]
-        wide = Trace(trial.model, trial.case.inputs, widened=True)
         self.rounding = self._measure_rounding(wide)
         gaps = self._gaps(self.trace)
         self.is_cured_by_float64 = max(self._gaps(wide), default=1) < max(gaps, default=0) / 4

@@ -19,7 +19,9 @@ MARGIN = 8
 
 
 def coarsest(used: Iterable[dtypes.DType]) -> dtypes.DType:
-    return max(filter(dtypes.is_float, used), key=epsilon, default=dtypes.F64)
+    """A narrow float holds codes, which must be equal. It excuses no error."""
+    floats = (dtypes.carrier(dtype) for dtype in used if dtypes.is_float(dtype))
+    return max(floats, key=epsilon, default=dtypes.F64)
 
 
 def epsilon(dtype: dtypes.DType) -> float:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from eshkol_lang.tensors.abstract import type_of
 from eshkol_port.model.model import Model
 from eshkol_port.verification import cases, values
 from eshkol_port.verification.cases import Case
+from eshkol_port.verification.guidance import Guide, rounds
 from eshkol_port.verification.references import Counterpart
 from eshkol_port.verification.report import Check
 from eshkol_port.verification.rounding import Rounding, coarsest, float_types_of
@@ -23,6 +25,10 @@ from eshkol_port.verification.runs import Runs
 Arrays = Mapping[str, np.ndarray]
 
 _CASES = 3
+_GUIDED = (
+    "quantisation amplifies rounding, so the model was checked op by op: each op that quantises got"
+    " the reference's own input, provided that the model's agreed with it within the limit"
+)
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Trial:
     theirs: Arrays
     ours: Arrays
     error: EshkolError | None
+    guide: Guide | None = None
 
     @cached_property
     def precision(self) -> dtypes.DType:
@@ -59,7 +66,31 @@ class Trial:
         return used & known
 
     def checks(self, tolerance: float | None) -> Iterator[Check]:
-        rounding = Rounding(Runs(self.model, self.case.inputs), self.precision)
+        """A quantised model that differs gets a second run, in step with the reference."""
+        if self.error or not (self.reference.has_intermediates and rounds(self.model)):
+            rounding = Rounding(Runs(self.model, self.case.inputs), self.precision)
+            yield from self._checks(tolerance, rounding.variants)
+            return
+        checks = list(self._checks(tolerance, lambda *_: None))
+        if any(check.status == "fail" for check in checks):
+            free = self.ours
+            self.guide = Guide(self.reference.intermediates(self.case.inputs), self.precision)
+            self.ours = self.guide.outputs(self.model, self.case.inputs)
+            checks = [self._guided(c, free) for c in self._checks(tolerance, lambda *_: None)]
+            self.reference.notes += [_GUIDED] * (_GUIDED not in self.reference.notes)
+        yield from checks
+
+    def _guided(self, check: Check, free: Arrays) -> Check:
+        if check.status != "pass":
+            return check
+        ours, theirs = (x[check.name].astype(float) for x in (free, self.theirs))
+        apart = np.nan_to_num(abs(ours - theirs), posinf=0).max()
+        return replace(check, note=f"op by op; left to itself it differs by up to {apart:.2g}")
+
+    def guiding(self) -> AbstractContextManager[None]:
+        return self.guide.guiding() if self.guide else nullcontext()
+
+    def _checks(self, tolerance: float | None, variants: Callable[..., Any]) -> Iterator[Check]:
         for name in {**self.theirs, **self.ours}:
             check = partial(Check, "value", name, self.case.title)
             ours, theirs = self.ours.get(name), self.theirs.get(name)
@@ -77,9 +108,9 @@ class Trial:
             elif tolerance is not None:
                 yield values.compare(check, ours, theirs, (tolerance, tolerance))
             else:
-                limits = values.LIMITS[dtypes.name_of(coarsest(self._float_types(name)))]
+                limits = values.limits_for(coarsest(self._float_types(name)))
                 yield values.compare(
-                    check, ours, theirs, limits, partial(rounding.variants, name, ours.shape)
+                    check, ours, theirs, limits, partial(variants, name, ours.shape)
                 )
 
     def _are_alike(self, ours: np.ndarray, theirs: np.ndarray) -> bool:

@@ -20,6 +20,10 @@ _MASKING = -500
 _OUTLIER_SIZE, _OUTLIER_RATIO = 50, 30
 
 
+def limits_for(dtype: dtypes.DType) -> tuple[float, float]:
+    return LIMITS[dtypes.name_of(dtype)]
+
+
 def compare(
     check: partial[Check],
     ours: np.ndarray,
@@ -30,7 +34,7 @@ def compare(
     """`variants` takes several runs, so it is called only if it could matter."""
     if not ours.size:
         return check("not checked", 0.0, 0.0, 0.0, note="it is empty")
-    if not dtypes.is_float(ours.dtype):
+    if not dtypes.is_float(ours.dtype) or dtypes.is_narrow(ours.dtype):
         return _exact(check, ours, theirs, variants)
     ours, theirs = ours.astype(float), theirs.astype(float)
     finite = np.isfinite(theirs)
@@ -64,7 +68,7 @@ def _exact(
     theirs: np.ndarray,
     variants: Callable[[], Variants | None],
 ) -> Check:
-    wrong, note = ours != theirs, ""
+    wrong, note = (ours != theirs) & ((ours == ours) | (theirs == theirs)), ""  # NaNs are alike.
     if wrong.any():
         # Only a value that some rounding really gives is excused.
         others = [found.exact, *found.shaken] if (found := variants()) else []

@@ -20,12 +20,13 @@ from eshkol_onnx_ops.table import Emitter, Unsupported, reads, writes
 Optional = Abstract | None
 
 # The 16 values of bitsandbytes' two formats, FP4 and NF4.
-_FLOAT4 = np.float32([0, 0.0625, 8, 12, 4, 6, 2, 3]) / np.float32(12)
-_NORMAL4 = np.float32(
+_FLOAT4 = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3], np.float32) / np.float32(12)
+_NORMAL4 = np.array(
     [
         *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
         *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
-    ]
+    ],
+    np.float32,
 )
 _BITSANDBYTES = {0: np.concatenate([_FLOAT4, -_FLOAT4]), 1: _NORMAL4}
 

@@ -19,7 +19,7 @@ from eshkol_lang.ops.quantization import (
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_onnx_ops.quantization import alike, zero_of
-from eshkol_onnx_ops.spatial import Ints, _attributes, _check_kernel, _geometry
+from eshkol_onnx_ops.spatial import Ints, _check_kernel, window_attributes, window_settings
 from eshkol_onnx_ops.table import Emitter, reads, writes
 
 Optional = Abstract | None
@@ -65,7 +65,7 @@ def _convolution_row(op_type: str, op: Any, weight_at: int) -> None:
         kernel_shape: Ints = None,
     ) -> Abstract:
         _check_kernel(inputs[weight_at], kernel_shape)
-        return op(*inputs, groups=group, **_geometry(auto_pad, pads, strides, dilations))
+        return op(*inputs, groups=group, **window_settings(auto_pad, pads, strides, dilations))
 
 
 _convolution_row("ConvInteger", integer_conv, 1)
@@ -73,7 +73,7 @@ _convolution_row("QLinearConv", quantized_conv, 3)
 
 
 def _window(x: Abstract, weight: Abstract, groups: int, **geometry: Any) -> dict[str, Any]:
-    return {"group": groups, **_attributes(kernel_window(x, weight, **geometry), x)}
+    return {"group": groups, **window_attributes(kernel_window(x, weight, **geometry), x)}
 
 
 @writes(integer_conv)
@@ -102,7 +102,7 @@ def _write_quantized_conv(
 
 
 @reads("com.microsoft.MatMulIntegerToFloat", fixed=(2, 3), weights=(6,))
-def _scaled_product(
+def scaled_product(
     a: Abstract,
     b: Abstract,
     a_scale: Abstract,
@@ -123,7 +123,7 @@ def dynamic_product(
     x: Abstract, weight: Abstract, scale: Abstract, zero: Optional = None, bias: Optional = None
 ) -> Abstract:
     codes, x_scale, x_zero = dynamic_quantize(x)
-    return _scaled_product(codes, weight, x_scale, scale, x_zero, zero, bias)
+    return scaled_product(codes, weight, x_scale, scale, x_zero, zero, bias)
 
 
 writes(dynamic_linear)(lambda out, **arguments: dynamic_product(**arguments))

@@ -83,14 +83,17 @@ def _read_leaky_relu(*inputs: Any, alpha: float = 0.01) -> Abstract:
     return _mapped(lambda x: ops.leaky_relu(x, alpha=alpha), *_five(inputs))
 
 
-def _softmax(*inputs: Any, opset: int, axis: int = -1) -> Abstract:
-    """The runtime counts a whole number of steps from 0 to 1, whatever the scale."""
-    *given, scale, zero = _five(inputs)
+@_unary("QLinearSoftmax")
+def _read_softmax(*inputs: Any, softmax_opset: int, axis: int = -1) -> Abstract:
+    """The runtime counts a whole number of steps from 0 to 1, whatever the scale.
+
+    `softmax_opset` is the attribute `opset`, which the importer renames: readers have that name.
+    """
+    x, x_scale, x_zero, scale, zero = _five(inputs)
     whole = ops.divide(1, ops.floor(ops.divide(1, scale)))
-    return _mapped(lambda x: _as_standard("Softmax", opset, x, axis=axis), *given, whole, zero)
-
-
-_unary("QLinearSoftmax")(_softmax)
+    return _like(
+        x, _as_standard("Softmax", softmax_opset, dequantize(x, x_scale, x_zero), axis=axis), whole, zero
+    )
 
 
 def _channels_first(

@@ -16,7 +16,9 @@ from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array, Index
 
-_NONLINEAR = np.float32([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
+_NONLINEAR = np.array(
+    [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32
+)
 _FLOAT4 = np.arange(16, dtype="u1").view(dtypes.BY_NAME["f4"]).astype("f4")
 
 

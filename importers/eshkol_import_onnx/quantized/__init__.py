@@ -1,0 +1,1 @@
+"""What the importer and the reference do for a quantised model, beyond reading its nodes."""
