@@ -92,7 +92,10 @@ def _read_softmax(*inputs: Any, softmax_opset: int, axis: int = -1) -> Abstract:
     x, x_scale, x_zero, scale, zero = _five(inputs)
     whole = ops.divide(1, ops.floor(ops.divide(1, scale)))
     return _like(
-        x, _as_standard("Softmax", softmax_opset, dequantize(x, x_scale, x_zero), axis=axis), whole, zero
+        x,
+        _as_standard("Softmax", softmax_opset, dequantize(x, x_scale, x_zero), axis=axis),
+        whole,
+        zero,
     )
 
 

@@ -34,9 +34,7 @@ def tidy(graph: Graph) -> set[str]:
         producers, users = each.producers(), each.users()
         for node in each.nodes:
             scales.update(_freeze_scales(node, constants))
-            if node.op is ops.multiply and (found := _dynamic_linear(node, constants)):
-                node.call = found
-            elif node.op is ops.add and (found := _with_bias(node, producers, users, graph)):
+            if (node.op is ops.multiply and (found := _dynamic_linear(node, constants))) or (node.op is ops.add and (found := _with_bias(node, producers, users, graph))):
                 node.call = found
     for each in graph.graphs():
         each.remove_dead_nodes()
@@ -107,7 +105,9 @@ def _dynamic_linear(node: Node, constants: Constants) -> Call | None:
 def _with_bias(node: Node, producers: Any, users: Any, graph: Graph) -> Call | None:
     for product, bias in _either_way(node):
         layer = producers.get(product)
-        is_bare = layer and layer.op in (q.dynamic_linear, q.block_linear) and not layer.call["bias"]
+        is_bare = (
+            layer and layer.op in (q.dynamic_linear, q.block_linear) and not layer.call["bias"]
+        )
         is_row = bias in graph.weights and bias.shape == product.shape[-1:]
         if is_bare and is_row and users[product] == [node]:
             return Call(layer.op, layer.call.arguments | {"bias": bias})

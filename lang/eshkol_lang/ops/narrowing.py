@@ -44,10 +44,14 @@ def round_to(
 
 
 def to_small_float(x: Array, dtype: dtypes.DType, saturate: bool) -> Array:
+    """Some of XLA's emitters wrap round just past the largest value, or make a NaN of -0."""
     limits = jnp.finfo(dtype)
+    largest = float(limits.max)
     if saturate:
-        x = jnp.where(abs(x) > float(limits.max), jnp.sign(x) * float(limits.max), x)
-    if dtype.name.endswith("uz"):  # The bits of -0 mean NaN, which some of XLA's emitters forget.
+        x = jnp.where(abs(x) > largest, jnp.sign(x) * largest, x)
+    else:
+        x = jnp.where(abs(x) > largest * (1 + float(limits.eps) / 2), x * jnp.inf, x)
+    if dtype.name.endswith("uz"):
         x = jnp.where(abs(x) <= float(limits.smallest_subnormal) / 2, 0, x)
     return x.astype(dtype)
 
