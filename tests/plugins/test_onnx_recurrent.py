@@ -45,7 +45,8 @@ def test_random_attributes_agree_with_onnxruntime_at_two_sizes(op_type, seed, tm
         )
         attributes |= {"activations": names, "activation_alpha": alphas or None}
         attributes |= {"activation_beta": betas or None}
-        attributes |= {"clip": 5.0} if "Softplus" in names else {}  # ONNX Runtime's overflows.
+        if {"Softplus", "Relu"} & set(names):  # Unclipped, these can make the states explode.
+            attributes["clip"] = 1.5
     switch = {"GRU": "linear_before_reset", "LSTM": "input_forget"}.get(op_type)
     attributes |= {switch: maybe(random, 1)} if switch else {}
     kept = [True] * 3 + list(random.random(5) < 0.6)
