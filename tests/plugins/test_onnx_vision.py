@@ -48,6 +48,8 @@ FREE = {
     "conv-transpose": "y = ConvTranspose <strides=[3,3], output_shape=[16,20]> (x, w, b)",
     "fit": 'y = Resize <axes=[2,3], keep_aspect_ratio_policy="not_larger"> (x, , , size)',
     "antialias": 'y = Resize <mode="cubic", antialias=1> (x, , scales)',
+    "factors": """s = Shape(x)  f = Cast <to=1> (s)  t = Min(s, three)  g = Cast <to=1> (t)
+        k = Div(g, f)  y = Resize <mode="linear", antialias=1> (x, , k)""",
     "crop": "y = CenterCropPad <axes=[2,3]> (x, size)",
     "lp": "y = GlobalLpPool <p=3> (x)",
     "unpool": """v, i = MaxPool <kernel_shape=[2,2], strides=[2,2]> (x)  s = Shape(x)
@@ -67,6 +69,7 @@ def test_sizes_stay_free(name, tmp_path):
         theta=normal(2, 3),
         size=[5, 7],
         one=[1],
+        three=[3],
         last=[2, 3],
         scales=np.float32([1, 1, 0.6, 0.7]),
     )

@@ -6,7 +6,7 @@ import pytest
 
 import eshkol_port
 from support.ml_draws import assert_same_answers
-from support.models import export, run_onnxruntime
+from support.models import edit, export, run_onnxruntime
 
 skl2onnx = pytest.importorskip("skl2onnx")
 
@@ -115,6 +115,20 @@ def test_columns_of_strings_are_encoded(cli, tmp_path):
     colours[0] = "unheard of"
     feed = {"colour": colours, "sizes": X[:, :2]}
     assert_ports(skl2onnx.convert_sklearn(fitted, initial_types=types), [feed], cli, tmp_path)
+
+
+def test_the_leaves_of_trees_train_if_asked(cli, tmp_path):
+    fitted = ensemble.GradientBoostingRegressor(n_estimators=5).fit(X, TARGETS["real"])
+    onnx.save(skl2onnx.to_onnx(fitted, X[:1]), "model.onnx")
+    target = TARGETS["real"][:, None].astype("float32")
+    np.savez("data.npz", X=X, target=target)
+    assert cli("import model.onnx -o port").status == 0
+    edit(tmp_path / "port", "leaves :role constant", "leaves :role trained")
+    outcome = cli("train port --data data.npz --loss mse -o tuned --steps 50 --lr 0.01")
+    assert outcome.status == 0, outcome.err
+    assert cli("export tuned -o tuned.onnx").status == 0
+    before, after = (run_onnxruntime(f"{name}.onnx", {"X": X}) for name in ["model", "tuned"])
+    assert abs(after["variable"] - target).mean() < abs(before["variable"] - target).mean() / 2
 
 
 def test_a_linear_model_trains(cli):

@@ -104,7 +104,8 @@ def roi_pool(
 
     A box is rounded to whole cells, and includes its last ones. No gradient passes to it.
     """
-    corners = lax.round(_widened(lax.stop_gradient(boxes)) * scale)
+    # Always float32, as in runtimes: its rounding decides where a bin ends.
+    corners = lax.round(lax.stop_gradient(boxes).astype("float32") * scale)
 
     def members(axis: int, count: int) -> Array:
         start, end = corners[:, 1 - axis, None, None], corners[:, 3 - axis, None, None]

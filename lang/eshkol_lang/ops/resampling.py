@@ -115,10 +115,13 @@ class _Filter:
     cubic_coefficient: float
     exclude_outside: bool
 
-    def apply(self, x: Array, axis: int, at: Any, narrowing: Any) -> Array:
-        """Return `x` at the places `at`, through a filter that is `1 / narrowing` times as wide."""
+    def apply(self, x: Array, axis: int, at: Any, narrowing: Any, about: float) -> Array:
+        """Return `x` at the places `at`, through a filter that is `1 / narrowing` times as wide.
+
+        `about` is `narrowing` as a plain number.
+        """
         xp, old = at.__array_namespace__(), x.shape[axis]
-        reach = math.ceil(REACH[self.mode] / known_elements(narrowing))
+        reach = math.ceil(REACH[self.mode] / about)
         cells = xp.floor(at) + np.arange(1 - reach, 1 + reach, dtype=at.dtype)[:, None]
         shares = share((cells - at) * narrowing, self.mode, self.cubic_coefficient)
         if self.exclude_outside:
@@ -196,6 +199,7 @@ def resize(
         if new == 0 or (factor == 1 and region is None):
             y = y[(slice(None),) * axis + (slice(new),)]
             continue
+        narrowing = min(float(factor), 1) if antialias else 1
         if factors is not None and mode != "nearest":
             factor = factors[position].astype(real)  # It has a gradient.
         if region is None:
@@ -208,7 +212,7 @@ def resize(
             cells = _ROUNDINGS[rounding](at.__array_namespace__(), at)
             y = jnp.take(y, cells.clip(0, old - 1).astype(int), axis)
             continue
-        y = interpolation.apply(y, axis, at, factor if antialias and factor < 1 else 1)
+        y = interpolation.apply(y, axis, at, factor if narrowing < 1 else 1, narrowing)
         if is_whole and antialias:  # Image libraries round each pass.
             y = _whole(y, x.dtype, rounds=True)
     y = (_whole(y, x.dtype, rounds=rounds) if is_whole else y).astype(x.dtype)
