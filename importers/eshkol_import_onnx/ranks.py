@@ -44,7 +44,7 @@ def fork(test: Abstract, subject: str, *ways: Callable[[], list[Any]]) -> list[A
         return control.branch(test, sides[0], sides[1])
     ((position, (subgraph, results)),) = sides.items()
     valid = ops.logical_not(test) if position else test
-    message = f"with these inputs {subject} gives a rank that the rest of the model cannot take"
+    message = f"{subject} gives a rank that the rest cannot take"
     return _inlined(subgraph.close(results, [None] * len(results)), valid, message)
 
 

@@ -31,7 +31,8 @@ def _integer(size: Dim) -> Abstract:
 
 @reads("If")
 def _read_if(test: Abstract, *, then_branch: Body, else_branch: Body) -> list[Any]:
-    if (holds := concrete(test := control.truth(test))) is not None:
+    test = test if set(test.shape) == {1} else control.truth(test)
+    if (holds := concrete(test)) is not None:
         return (then_branch if holds else else_branch)()
     return control.branch(test, control.side(then_branch), control.side(else_branch))
 

@@ -198,5 +198,9 @@ def ensure(x: Operand, valid: Mask, message: str, /) -> Array:
 
     The first invalid element of `x`, as an integer, takes the place of `{}` in the message.
     """
-    failures.require(jnp.broadcast_to(valid, x.shape), x, "invalid-value", message)
+    if valid.ndim or "{}" in message:
+        failures.require(jnp.broadcast_to(valid, x.shape), x, "invalid-value", message)
+    else:  # A test of sizes is known at once, and what follows may not even trace if it fails.
+        with jax.ensure_compile_time_eval():
+            failures.require(valid, jnp.zeros((), int), "invalid-value", message)
     return x
