@@ -9,7 +9,7 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import EshkolError, counted, listing
-from eshkol_port.cli.options import Allow, Folder, Force, Inputs, flag, open_model, read_inputs
+from eshkol_port.cli.options import Allow, Folder, Force, Inputs, Ops, flag, open_model, read_inputs
 from eshkol_port.cli.terminal import FAILED, note, quietly, show
 
 if TYPE_CHECKING:
@@ -28,13 +28,16 @@ def import_(
     dequantize: Annotated[
         bool, flag("--dequantize", "For ONNX: float weights that train, and no rounding.")
     ] = False,
+    ops: Ops = None,
     force: Force = False,
 ) -> None:
     """Port a model to a folder of Eshkol source and weights."""
     from eshkol_port.model import folder
 
     folder.check_target(output, force=force)
-    model = eshkol_port.import_model(file, format=format, exact=exact, dequantize=dequantize)
+    model = eshkol_port.import_model(
+        file, format=format, exact=exact, dequantize=dequantize, ops=ops
+    )
     model.save(output, force=force)
     for text in model._notes:
         note(text)

@@ -19,21 +19,23 @@ from eshkol_port.porting.pipeline import port_graph
 from eshkol_port.porting.skeleton import port_weights
 
 
-def import_file(path: Path, *, dequantize: bool = False) -> Port:
+def import_file(path: Path, *, dequantize: bool = False, ops: Path | None = None) -> Port:
     proto = parse_file(path)
     if holds_only_weights(proto):
         tensors = map(ir.serde.deserialize_tensor, proto.graph.initializer)
         return port_weights([(str(each.name), elements(each, path)) for each in tensors])
-    return import_proto(proto, path, dequantize=dequantize)
+    return import_proto(proto, path, dequantize=dequantize, ops=ops)
 
 
-def import_proto(proto: onnx.ModelProto, path: Path, *, dequantize: bool = False) -> Port:
+def import_proto(
+    proto: onnx.ModelProto, path: Path, *, dequantize: bool = False, ops: Path | None = None
+) -> Port:
     """`path` is where the model's external data is looked for, and what messages call it."""
     model = load_model(proto, path)
     original = Original("onnx", opset=model.opset, data_sha256=data_digests(model))
     _rename_opset_attributes(model)
     small = set_codes_aside(model)
-    graph, guessed = translate(model)
+    graph, guessed = translate(model, ops)
     restore_codes(graph, small)
     notes = []
     if is_quantized(graph):

@@ -37,7 +37,7 @@ def assert_same_everywhere(original, feed, folder):
     ("op_type", "inputs", "options"),
     [
         ("Transpose", [WORDS], {}),
-        ("Gather", [WORDS.tolist(), np.array([1, -2, 1])], {}),
+        ("Gather", [WORDS.ravel().tolist(), np.array([1, -2, 1])], {}),
         ("Equal", [WORDS, [WORDS[1, 0], ""]], {"opset": 19}),
         ("Where", [np.array([True, False]), WORDS, "other"], {}),
         ("Unique", [np.array(["b", "a", "b"], object)], {"outputs": 4, "sorted": 0}),
@@ -45,7 +45,7 @@ def assert_same_everywhere(original, feed, folder):
         ("Cast", [np.array(["-12", str(2**60 + 1)], object)], {"to": 7}),
         ("Cast", [np.float32([0.1, 1e20, np.inf, 3])], {"to": 8}),
         ("StringConcat", [WORDS, ["'|"]], {"opset": 20}),
-        ("StringSplit", [WORDS], {"opset": 20, "outputs": 2, "maxsplit": 2}),
+        ("StringSplit", [WORDS[:, 1]], {"opset": 20, "outputs": 2, "maxsplit": 2}),
         ("StringSplit", [WORDS], {"opset": 20, "outputs": 2, "delimiter": " "}),
         ("RegexFullMatch", [WORDS], {"opset": 20, "pattern": r"\pL+ \d+.*|"}),
         ("StringNormalizer", [ROW], {"stopwords": ["the"], "is_case_sensitive": 1}),

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 from support.random_nodes import RECIPES, Draw
 
 OPSETS = [9, 10, 11, 12, 13, 15, 17, 18, 20, 21, 23]
+_NEED_ELEMENTS = ("Concat", "InstanceNormalization", "ReduceMean")
 _LARGEST_VALUE, _MOST_ELEMENTS = 100, 2000
 
 
@@ -115,7 +116,7 @@ class RandomGraph:
 def is_defined(graph, feed):
     """ONNX has no mean of nothing, no join of misfits that are empty, and no pool too wide."""
     inner = [each.attribute[0].g.node[0] if each.op_type == "If" else each for each in graph.nodes]
-    read = {x for each in inner if each.op_type in ("Concat", "ReduceMean") for x in each.input}
+    read = {x for each in inner if each.op_type in _NEED_ELEMENTS for x in each.input}
     read |= {
         each.output[0].removesuffix("_else_branch") for each in inner if "Pool" in each.op_type
     }

@@ -34,7 +34,9 @@ def tidy(graph: Graph) -> set[str]:
         producers, users = each.producers(), each.users()
         for node in each.nodes:
             scales.update(_freeze_scales(node, constants))
-            if (node.op is ops.multiply and (found := _dynamic_linear(node, constants))) or (node.op is ops.add and (found := _with_bias(node, producers, users, graph))):
+            if (node.op is ops.multiply and (found := _dynamic_linear(node, constants))) or (
+                node.op is ops.add and (found := _with_bias(node, producers, users, graph))
+            ):
                 node.call = found
     for each in graph.graphs():
         each.remove_dead_nodes()
