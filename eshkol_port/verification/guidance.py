@@ -34,12 +34,11 @@ def rounds(model: Model) -> bool:
 
 
 class Guide:
-    """`ops` counts the calls that round in the last run, and `ties` the codes that it adopted."""
+    """`limit` is the greatest error at which one of the reference's values is adopted."""
 
-    def __init__(self, intermediates: Mapping[str, Any], precision: dtypes.DType) -> None:
+    def __init__(self, intermediates: Mapping[str, Any], limit: float) -> None:
         self._pool = Pool(intermediates)
-        self._limit = values.limits_for(precision)[0]
-        self.ops = self.ties = 0
+        self._limit = limit
 
     @contextmanager
     def guiding(self) -> Iterator[None]:
@@ -47,7 +46,6 @@ class Guide:
             yield
 
     def outputs(self, model: Model, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        self.ops = self.ties = 0
         given = parted(Runs(model, inputs).given)
         with self.guiding():
             results = model._program.evaluate(*given)
@@ -58,7 +56,6 @@ class Guide:
     def _call(self, call: Call) -> Any:
         if call.op not in _SENSITIVE or any(concrete(x) is None for _, x in call.tensors()):
             return execute(call)
-        self.ops += 1
         x = call.arguments.get("x")
         if x is not None and dtypes.is_float(x.dtype) and (theirs := self._theirs(x)) is not None:
             call = Call(call.op, call.arguments | {"x": theirs})
@@ -91,7 +88,6 @@ class Guide:
             (ends.min(0) <= theirs.astype(float)) & (theirs.astype(float) <= ends.max(0))
         ).all():
             return result
-        self.ties += int((theirs != ours).sum())
         return jnp.asarray(theirs)
 
     def _nudged(self, call: Call) -> Iterator[Call]:

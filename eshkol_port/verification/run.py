@@ -20,10 +20,10 @@ from eshkol_port.verification.comparison import Comparison
 from eshkol_port.verification.divergence import Search
 from eshkol_port.verification.gradients import check_gradients
 from eshkol_port.verification.references import Counterpart
-from eshkol_port.verification.report import Check, Depth, Fault, Report, fault_at
+from eshkol_port.verification.report import Check, Depth, Fault, Report, Status, fault_at
 from eshkol_port.verification.runs import Runs
 from eshkol_port.verification.trials import Trial
-from eshkol_port.verification.weights import Pairing
+from eshkol_port.verification.weights import Pairing, is_code
 
 # Gradients take the first case of no more elements than this, and else the smallest.
 _CHEAP_INPUTS = 50_000
@@ -124,7 +124,7 @@ class _Run:
                 self._look_inside(trial, pairing, failing)
                 break
         else:
-            self.checks += _unseen_differences(pairing)
+            self.checks += _unseen_differences(self.model, pairing)
             if usable and (self.options.depths or self.options.gradients):
                 self._look_inside(usable[0], pairing, [])
         if self.options.gradients and usable:
@@ -188,11 +188,15 @@ class _Run:
                 self.faults.append(found)
 
 
-def _unseen_differences(pairing: Pairing) -> Iterator[Check]:
-    """Such a weight may be wrong where no input reached it; or else the source makes up for it."""
+def _unseen_differences(model: Model, pairing: Pairing) -> Iterator[Check]:
+    """Such a weight may be wrong where no input reached it; or else the source makes up for it.
+
+    Nothing makes up for a wrong code.
+    """
     for path, pair in pairing.differing().items():
         note = f"it is {pair.error:.1e} off {pair.name}, though no output showed it"
-        yield Check("weight", path, "", "not checked", pair.error, note=note)
+        status: Status = "fail" if is_code(model._weights[path].dtype) else "not checked"
+        yield Check("weight", path, "", status, pair.error, note=note)
 
 
 def _narrower_inputs(model: Model, reference: Counterpart) -> Iterator[str]:

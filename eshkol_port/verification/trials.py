@@ -72,13 +72,20 @@ class Trial:
             yield from self._checks(tolerance, rounding.variants)
             return
         checks = list(self._checks(tolerance, lambda *_: None))
-        if any(check.status == "fail" for check in checks):
-            free = self.ours
-            self.guide = Guide(self.reference.intermediates(self.case.inputs), self.precision)
-            self.ours = self.guide.outputs(self.model, self.case.inputs)
+        if any(check.status == "fail" for check in checks) and (guide := self._guide(tolerance)):
+            free, self.guide = self.ours, guide
+            self.ours = guide.outputs(self.model, self.case.inputs)
             checks = [self._guided(c, free) for c in self._checks(tolerance, lambda *_: None)]
             self.reference.notes += [_GUIDED] * (_GUIDED not in self.reference.notes)
         yield from checks
+
+    def _guide(self, tolerance: float | None) -> Guide | None:
+        limit = values.limits_for(self.precision)[0] if tolerance is None else tolerance
+        try:
+            return Guide(self.reference.intermediates(self.case.inputs), limit)
+        except EshkolError as error:
+            self.reference.notes.append(f"it could not be checked op by op: {error.message}")
+            return None
 
     def _guided(self, check: Check, free: Arrays) -> Check:
         if check.status != "pass":

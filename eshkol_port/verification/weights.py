@@ -111,6 +111,10 @@ class Pairing:
             yield f"the model has no weight to match the reference's {listing(spare)}"
 
 
+def is_code(dtype: dtypes.DType) -> bool:
+    return dtype.itemsize == 1 and dtype != dtypes.BOOL
+
+
 def _names(pairs: list[Pair]) -> set[str]:
     return {pair.name for pair in pairs}
 
@@ -121,7 +125,8 @@ def _length(x: np.ndarray) -> float:
 
 def _alignments(name: str, x: np.ndarray, y: np.ndarray) -> Iterator[Pair]:
     """Yield the ways to lay `x` over `y`. A symmetric weight is equal in several."""
-    if x.size != y.size:
+    is_recoded = x.dtype != y.dtype and (is_code(x.dtype) or is_code(y.dtype))
+    if x.size != y.size or is_recoded:
         return
     orders = permutations(range(x.ndim)) if x.ndim <= _MOST_AXES_TRIED else [tuple(range(x.ndim))]
     rounded = epsilon(coarsest([x.dtype, y.dtype])) * (x.dtype != y.dtype)

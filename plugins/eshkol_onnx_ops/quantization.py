@@ -158,7 +158,7 @@ def _write_dequantize(
     block: int,
 ) -> Any:
     dtype = value_type(scale, dtype)
-    if zero and zero.content is not None and not zero.content.astype(dtypes.F64).any():
+    if zero and (known := out.weight_array(zero)) is not None and not known.astype(float).any():
         zero = zero if dtypes.is_integer(codes.dtype) and codes.dtype.itemsize <= 2 else None
     if scale.dtype != dtype:
         scale = ops.cast(scale, working_type(scale))

@@ -83,7 +83,7 @@ def test_a_model_with_such_inputs_and_outputs_runs_and_verifies(name, tmp_path, 
 
 @pytest.mark.parametrize("name", NARROW)
 def test_a_small_constant_reads_back_from_the_source(name, tmp_path):
-    zero = np.asarray(codes("u8", 5) % 2 ** dtypes.width(dtypes.BY_NAME[name]), "u1")
+    zero = codes("u8", 9) >> (8 - dtypes.width(dtypes.BY_NAME[name]))
     zero = zero.view(dtypes.BY_NAME[name])
     model = port(node_model("Identity", [zero], 25)[0], tmp_path)
     assert_same_bits(model({})["out0"], zero)

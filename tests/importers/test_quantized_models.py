@@ -54,11 +54,11 @@ def test_a_quantised_model_verifies_and_exports(kind, method, options, tmp_path)
 def test_a_dequantised_model_is_near_the_float_one_and_trains(kind, method, options, tmp_path):
     path, feed = make(tmp_path, kind, method, **options)
     model, original = eshkol_port.import_model(path, dequantize=True), SOURCES[kind][0]()
-    assert "quantiz" not in model.source.partition("\n")[2] and "matmul" not in model.source
+    assert "quantiz" not in model.source.partition("\n")[2]
+    assert "matmul" not in model.source
     floats = {x.name: x.dims for x in original.graph.initializer if x.data_type == x.FLOAT}
-    assert {
-        name: list(x.shape) for name, x in model._as_export().outside_weights().items()
-    }.keys() == floats.keys()
+    names = {name.removesuffix("_Transposed") for name in model._as_export().outside_weights()}
+    assert names == floats.keys()
     assert sum(x.size for x in model._trained().values()) == sum(map(np.prod, floats.values()))
     expected = run_onnxruntime(original, feed)["y"]
     error = np.linalg.norm(model(feed)["y"] - expected) / np.linalg.norm(expected)
@@ -66,7 +66,8 @@ def test_a_dequantised_model_is_near_the_float_one_and_trains(kind, method, opti
     assert (report := eshkol_port.verify(model)).verdict == "pass", report
     assert method == "4-bit" or "no activation is rounded" in str(report)
     training = eshkol_port.train(model, feed | {"target": 0 * expected}, loss="mse", steps=3)
-    assert training.loss_after < training.loss_before and not training.notes
+    assert training.loss_after < training.loss_before
+    assert not training.notes
 
 
 def saved(path, folder, **options):
@@ -96,7 +97,8 @@ def test_a_model_that_rounding_decides_is_checked_op_by_op(tmp_path):
     onnx.save(on_ties(), tmp_path / "m.onnx")
     folder = saved(tmp_path / "m.onnx", tmp_path)
     report = eshkol_port.verify(eshkol_port.load(folder))
-    assert report.verdict == "pass" and "op by op" in str(report)
+    assert report.verdict == "pass"
+    assert "op by op" in str(report)
     edit(folder, "p.ties", "(+ p.ties 0.001)")
     assert eshkol_port.verify(eshkol_port.load(folder)).verdict == "fail"
 
@@ -110,12 +112,14 @@ def test_a_fused_operator_may_break_a_tie_its_own_way(tmp_path):
     onnx.save(original, tmp_path / "m.onnx")
     folder = saved(tmp_path / "m.onnx", tmp_path)
     report = eshkol_port.verify(eshkol_port.load(folder))
-    assert report.verdict == "pass" and "op by op" in str(report)
+    assert report.verdict == "pass"
+    assert "op by op" in str(report)
     edit(folder, "(tensor 1 :dtype u8)", "(tensor 2 :dtype u8)")
     assert eshkol_port.verify(eshkol_port.load(folder)).verdict == "fail"
 
 
 @full
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dequantize", [False, True])
 @pytest.mark.parametrize("method", ["dynamic", "QDQ", "QOperator", "4-bit"])
 def test_any_wrong_weight_fails(method, dequantize, tmp_path):
@@ -148,7 +152,8 @@ def test_dequantising_refuses_arithmetic_on_codes(tmp_path, cli):
     text = "(float[3] x) => (uint8[3] y) { q = QuantizeLinear(x, s) y = Mul(q, q) }"
     onnx.save(parse(text, s=np.float32(0.1)), tmp_path / "m.onnx")
     outcome = cli("", "import", tmp_path / "m.onnx", "-o", "port", "--dequantize")
-    assert outcome.status and "* works on its codes" in outcome.err
+    assert outcome.status
+    assert "* works on its codes" in outcome.err
 
 
 @full

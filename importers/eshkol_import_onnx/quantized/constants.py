@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,13 @@ import numpy as np
 from eshkol_lang.graph.graph import Graph, Node, Weight
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import execute
+
+_SUFFIX = re.compile(r"_(quantized|(DQ_)?Q\d|Bnb4)$")
+
+
+def float_name(name: str) -> str:
+    """Return what a weight was called before a quantiser renamed it."""
+    return _SUFFIX.sub("", name) or name
 
 
 class Constants:

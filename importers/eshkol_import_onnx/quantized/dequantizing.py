@@ -49,6 +49,9 @@ def _absorb_reshapes(graph: Graph, made: set[Abstract]) -> None:
 
 def _rewrite(graph: Graph, values: Values) -> None:
     old, graph.nodes = graph.nodes, []
+    for call in (node.call for node in old if node.op is q.dequantize):
+        if call["scale"].content is not None and is_single(call["scale"]):
+            values.scales[call["codes"]] = call["scale"]
     with recording(graph) as recorder, values.within(graph):
         for node in old:
             for part in node.subgraphs:

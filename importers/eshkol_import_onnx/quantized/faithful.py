@@ -46,6 +46,7 @@ def _changes(graph: onnx.GraphProto, outer: ChainMap[str, int]) -> Iterator[str]
     position = 0
     while position < len(graph.node):
         node, added = graph.node[position], []
+        types.update(_made_types(node, types))
         for attribute in node.attribute:
             if attribute.type == attribute.GRAPH:
                 yield from _changes(attribute.g, types)
@@ -62,6 +63,16 @@ def _changes(graph: onnx.GraphProto, outer: ChainMap[str, int]) -> Iterator[str]
         position += 1
 
 
+def _made_types(node: onnx.NodeProto, types: ChainMap[str, int]) -> dict[str, int]:
+    """Return the types of the codes and zeros that a node makes, if they are plain to see."""
+    if node.op_type == "DynamicQuantizeLinear":
+        return dict.fromkeys(node.output[::2], TensorProto.UINT8)
+    if node.op_type == "Constant" and node.attribute:
+        return {node.output[0]: node.attribute[0].t.data_type}
+    is_moved = node.op_type in ("Transpose", "Reshape", "Expand", "Identity")
+    return {node.output[0]: types.get(node.input[0], 0)} if is_moved else {}
+
+
 def _has_reduced_range(tensor: TensorProto) -> bool:
     """Quantisers can keep weights to 7 bits, whose products never overflow."""
     if tensor.data_type != TensorProto.INT8 or tensor.data_location == TensorProto.EXTERNAL:
@@ -74,8 +85,9 @@ def _unsigned(node: onnx.NodeProto, types: ChainMap[str, int]) -> list[onnx.Node
     """Move the node's int8 weight and its zero up by 128. Return the nodes that do so."""
     left, left_zero, *slots = _PRODUCTS[node.op_type]
     names = [*node.input, *[""] * slots[1]]
-    is_left_signed = TensorProto.INT8 in (types.get(names[left]), types.get(names[left_zero]))
-    if types.get(names[slots[0]]) != TensorProto.INT8 or is_left_signed or not _overflows():
+    lefts = types.get(names[left]), types.get(names[left_zero])
+    is_unsigned = TensorProto.UINT8 in lefts or node.op_type == "DynamicQuantizeMatMul"
+    if not (is_unsigned and types.get(names[slots[0]]) == TensorProto.INT8 and _overflows()):
         return []
     node.input.extend([""] * (slots[1] + 1 - len(node.input)))
     shift = f"{node.output[0]}/shift"

@@ -1,6 +1,9 @@
-"""Keeping a layer's codes as weights, though they are integers that could go into the source."""
+"""Keeping a layer's codes and scales as weights, even if they are few enough for the source."""
 
 from __future__ import annotations
+
+import re
+from collections.abc import Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -9,17 +12,10 @@ from eshkol_import_onnx.loading import OnnxModel
 from eshkol_import_onnx.tensors import elements
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.tensors import dtypes
+from eshkol_onnx_ops.schemas import full_name
+from eshkol_onnx_ops.table import FIXED_INPUTS
 
-_CODES = {
-    **dict.fromkeys(("DequantizeLinear", "DequantizePacked", "GatherBlockQuantized"), (0,)),
-    **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat"), (0, 1)),
-    **dict.fromkeys(("ConvInteger", "DynamicQuantizeMatMul", "QAttention"), (1,)),
-    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), (1,)),
-    **dict.fromkeys(("QLinearMatMul", "QLinearAdd", "QLinearMul"), (0, 3)),
-    "QLinearConv": (3, 8),
-    "QGemm": (0, 3, 6),
-    "QEmbedLayerNormalization": (2, 3, 4, 5, 6),
-}
+_QUANTIZED = re.compile(r"Q[A-Z].*|.*([Qq]uantize|Integer|NBits|Bnb4).*")
 _PASSING = "Gather", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"
 
 
@@ -28,15 +24,13 @@ def set_codes_aside(model: OnnxModel) -> dict[str, np.ndarray]:
     graph, found = model.content.graph, {}
     for name, value in list(graph.initializers.items()):
         tensor = value.const_value
-        if tensor is not None and _holds_codes(value) and _is_known(tensor) and tensor.shape:
-            array = elements(tensor, model.path)
-            if array.size and (dtypes.is_integer(array.dtype) or dtypes.is_narrow(array.dtype)):
-                found[name] = array
-                del graph.initializers[name]
-                value.const_value = None
-                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(array.shape)
-                if not value.is_graph_input():
-                    graph.inputs.append(value)
+        if tensor is not None and _is_known(tensor) and _is_wanted(value, tensor):
+            found[name] = elements(tensor, model.path)
+            del graph.initializers[name]
+            value.const_value = None
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(found[name].shape)
+            if not value.is_graph_input():
+                graph.inputs.append(value)
     return found
 
 
@@ -50,9 +44,17 @@ def _is_known(tensor: ir.TensorProtocol) -> bool:
     return tensor.dtype.numpy() in dtypes.BY_NAME.values() if tensor.dtype else False
 
 
-def _holds_codes(value: ir.Value) -> bool:
-    return any(
-        position in _CODES.get(node.op_type, ())
-        or (position == 0 and node.op_type in _PASSING and _holds_codes(node.outputs[0]))
-        for node, position in value.uses()
-    )
+def _is_wanted(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
+    """A single scale or zero reads better in the source, and a float bias has a role to find."""
+    slots = [slot for slot in _slots(value) if _QUANTIZED.fullmatch(slot[0].rpartition(".")[2])]
+    if dtypes.is_float(dtype := tensor.dtype.numpy()) and not dtypes.is_narrow(dtype):
+        return tensor.size > 1 and not FIXED_INPUTS.isdisjoint(slots)
+    return bool(slots) and len(tensor.shape) > 0 and tensor.size > 0
+
+
+def _slots(value: ir.Value) -> Iterator[tuple[str, int]]:
+    for node, position in value.uses():
+        if position == 0 and node.op_type in _PASSING:
+            yield from _slots(node.outputs[0])
+        else:
+            yield full_name(node.domain, node.op_type), position

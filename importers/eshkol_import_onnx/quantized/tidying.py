@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from eshkol_import_onnx.quantized.constants import Constants, drop_replaced, read_weights
+from eshkol_import_onnx.quantized.constants import (
+    Constants,
+    drop_replaced,
+    float_name,
+    read_weights,
+)
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.graph import Graph, Node
@@ -16,7 +21,6 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import Call, Op
 
-SUFFIX = "_quantized"
 _LAYERS = q.dynamic_linear, q.block_linear, q.block_gather
 
 
@@ -34,18 +38,37 @@ def tidy(graph: Graph) -> set[str]:
         producers, users = each.producers(), each.users()
         for node in each.nodes:
             scales.update(_freeze_scales(node, constants))
-            if (node.op is ops.multiply and (found := _dynamic_linear(node, constants))) or (
-                node.op is ops.add and (found := _with_bias(node, producers, users, graph))
-            ):
-                node.call = found
+            if node.op is ops.multiply:
+                node.call = _dynamic_linear(node, constants) or node.call
+            elif node.op is ops.add:
+                node.call = _with_bias(node, producers, users, graph) or node.call
     for each in graph.graphs():
         each.remove_dead_nodes()
+        _decode_where_used(each, constants)
     stored: dict[Abstract, Abstract] = {}
     for node in graph.all_nodes():
         if node.op in _LAYERS:
             _store_fields(node, constants, stored, graph)
     drop_replaced(graph, were_read | set(stored.values()))
     return scales
+
+
+def _decode_where_used(graph: Graph, constants: Constants) -> None:
+    """Quantisers dequantise every weight first. Each belongs with the layer that reads it."""
+    decoders = (node for node in graph.nodes if node.op is q.dequantize)
+    waiting = {node.tensors[0]: node for node in decoders if constants.has(node.tensors[0])}
+    moved, nodes = set(waiting.values()), []
+
+    def place(node: Node) -> None:
+        for decoder in filter(None, [waiting.pop(x, None) for x in node.operands]):
+            decoder.scope = node.scope
+            place(decoder)
+        nodes.append(node)
+
+    for node in graph.nodes:
+        if node not in moved:
+            place(node)
+    graph.nodes = nodes + list(waiting.values())
 
 
 def _in_order(graph: Graph) -> list[Node]:
@@ -132,7 +155,7 @@ def _store_fields(
         if sources and sources[0].role == "trained" and dtypes.is_float(value.dtype):
             continue
         if not sources or value not in stored:
-            name = sources[0].name if sources else f"{owner.name.removesuffix(SUFFIX)}_{field}"
+            name = sources[0].name if sources else f"{float_name(owner.name)}_{field}"
             stored[value] = constants.store(name, constants.array(value), "constant")
         arguments[slot] = stored[value]
     node.call = Call(node.op, arguments)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from eshkol_import_onnx.quantized.constants import Constants
+from eshkol_import_onnx.quantized.constants import Constants, float_name
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.graph import Graph, Node
@@ -22,7 +21,6 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_onnx_ops.quantization import spread
 
-_SUFFIX = re.compile(r"_(quantized|Q\d|DQ_Q\d|Bnb4)$")
 ONE = literal(np.float32(1))
 MOVING = {
     *(ops.reshape, ops.permute, ops.transpose, ops.squeeze, ops.unsqueeze, ops.expand, ops.tile),
@@ -68,11 +66,15 @@ def refusal(problem: str) -> EshkolError:
 
 
 class Values:
-    """`now` holds what stands for each value of the old graph that has changed."""
+    """`now` holds what stands for each value of the old graph that has changed.
+
+    `scales` has the one number by which the old graph dequantises some codes.
+    """
 
     def __init__(self, constants: Constants) -> None:
         self.constants = constants
         self.now: dict[Any, Any] = {}
+        self.scales: dict[Abstract, Abstract] = {}
         self._graph = Graph()
         self._learned: Counter[int] = Counter()
         self._weights: dict[Any, Abstract] = {}
@@ -191,7 +193,7 @@ class Values:
         name = source.name
         key = name, array.dtype, array.shape, hash(array.tobytes())
         if key not in self._weights:
-            self._weights[key] = self.constants.store(_SUFFIX.sub("", name), array, "trained")
+            self._weights[key] = self.constants.store(float_name(name), array, "trained")
         return self._weights[key]
 
     def scaled(self, sums: Sums, factor: Abstract) -> Abstract:
@@ -200,6 +202,8 @@ class Values:
         held, own = self.now.get(left), ONE
         if isinstance(held, Unrounded) and held.coding.is_single:
             own = ops.cast(ops.reshape(held.coding.scale, []), dtypes.F32)
+        elif left in self.scales:  # Rows of a table that is dequantised elsewhere stay one weight.
+            own = ops.cast(ops.reshape(self.scales[left], []), dtypes.F32)
         x = self.real(left, self.coding(own, left_zero, rows), dtypes.F32)
         factor = ops.reshape(ops.cast(factor, dtypes.F32), [] if is_single(factor) else [-1])
         coding = self.coding(ops.divide(factor, own), right_zero, columns)
@@ -209,8 +213,10 @@ class Values:
 
 def _decoded(codes: Abstract, coding: Coding, dtype: dtypes.DType) -> Abstract:
     scale, zero = coding.scale, coding.zero
-    if not coding.block and any(x and x.ndim > 1 and not is_single(x) for x in (scale, zero)):
-        steps = ops.cast(codes, dtypes.F32)  # A batch of matrices has scales that broadcast.
+    broadcasts = not coding.block and any(x and x.ndim > 1 for x in (scale, zero))
+    is_unrounded = coding.is_single and codes.dtype == dtypes.F32 and not scale.ndim
+    if is_unrounded or (broadcasts and not coding.is_single):
+        steps = ops.cast(codes, dtypes.F32)
         steps = steps if zero is None else ops.subtract(steps, ops.cast(zero, dtypes.F32))
         return ops.cast(ops.multiply(steps, ops.cast(scale, dtypes.F32)), dtype)
     wanted = None if dtype == scale.dtype else dtype
