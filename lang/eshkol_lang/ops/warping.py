@@ -78,11 +78,12 @@ def _transformed(theta: Abstract, shape: Shape, align_corners: bool) -> TensorTy
 def affine_grid(theta: Array, shape: Sequence[Length], /, *, align_corners: bool = False) -> Array:
     """The grid for `grid-sample` that maps an image of `shape` by each matrix of `theta`.
 
-    For two axes, `theta` is `[batch 2 3]` and multiplies `[x y 1]`.
+    For two axes, `theta` is `[batch 2 3]` and multiplies `[x y 1]`. With `align-corners`, the one
+    cell of an axis of size 1 is at 1.
     """
-    lines = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / max(n, 1)) for n in shape]
+    lines = [np.linspace(1, -1, n) * (1 if align_corners else 1 - 1 / max(n, 1)) for n in shape]
     wide = dtypes.accumulator(theta.dtype)
-    places = jnp.meshgrid(*(jnp.asarray(line, wide) for line in lines), indexing="ij")
+    places = jnp.meshgrid(*(jnp.asarray(line[::-1], wide) for line in lines), indexing="ij")
     points = jnp.stack([*places[::-1], jnp.ones(shape, wide)], -1)
     return jnp.einsum("...j,bij->b...i", points, theta.astype(wide)).astype(theta.dtype)
 
