@@ -76,7 +76,7 @@ def _read_instance_norm(
     x: Abstract, scale: Abstract, bias: Abstract, *, epsilon: float
 ) -> Abstract:
     rules.require(scale.ndim == 1, "needs a scale for each channel")
-    return ops.group_norm(x, scale, bias, groups=scale.shape[0], eps=epsilon)
+    return ops.group_norm(x, scale, bias, groups=scale.shape[0] or 1, eps=epsilon)
 
 
 @reads("GroupNormalization", since=18)
