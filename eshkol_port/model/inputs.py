@@ -53,7 +53,7 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
     names = [each.name for each in inputs]
     if not isinstance(given, Mapping):
         raise EshkolError("input", f"a model takes a dict of arrays, keyed {listing(names)}")
-    given = _gathered(inputs, given)
+    given = gathered(inputs, given)
     unknown = [name for name in given if name not in names]
     if missing := [each for each in inputs if each.name not in given]:
         subject = (
@@ -77,7 +77,7 @@ def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _gathered(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
+def gathered(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
     """Undo `flattened`."""
     values = dict(given)
     for each in inputs:

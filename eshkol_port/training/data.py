@@ -55,6 +55,9 @@ class Examples:
 
 
 def _require_batch_first(given: Input) -> None:
+    if given.wrappers:
+        message = f"training takes examples as rows of arrays, which the input {given} is not"
+        raise EshkolError("data", message, hint="in model.esk, make forward take a tensor there")
     shape = (given.pattern and given.pattern.shape) or ()
     named = [isinstance(size, Name) and "batch" in size.text.lower() for size in shape]
     if any(named[1:]) and not named[0]:

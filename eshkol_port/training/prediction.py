@@ -9,6 +9,7 @@ import jax
 
 from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors.containers import Container
 from eshkol_port.model.model import Model
 from eshkol_port.training.logarithms import logarithm_of
 
@@ -41,7 +42,8 @@ class Prediction:
         return self._choose(self.program.evaluate(weights, inputs))
 
     def _choose(self, outputs: Arrays) -> Any:
-        floats = [name for name, value in outputs.items() if dtypes.is_float(value.dtype)]
+        tensors = {n: x for n, x in outputs.items() if not isinstance(x, Container | list | None)}
+        floats = [name for name, value in tensors.items() if dtypes.is_float(value.dtype)]
         if not floats:
             message = "the model has no float output, so no gradient can reach its weights"
             raise EshkolError("model", message, hint="make forward return scores, not their argmax")

@@ -18,6 +18,7 @@ from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import Size, Variable
 from eshkol_port.model.inputs import Input
 from eshkol_port.model.model import Model
+from eshkol_port.verification import words
 
 # The batch size, and every other free size. The later ones suit networks that shrink an image.
 _SIZES = ((2, 16), (1, 1), (3, 7), (1, 32), (2, 64), (1, 8), (2, 2), (1, 128), (1, 224), (2, 224))
@@ -68,11 +69,17 @@ def generate(model: Model, seed: int) -> Iterator[Case]:
         ):
             continue
         arrays = {
-            name: _draw(name, dtype, shapes[name], limits.get(name), random)
+            name: words.draw(graph, name, shapes[name], random)
+            if dtype == dtypes.STRING
+            else _draw(name, dtype, shapes[name], limits.get(name), random)
             for name, (dtype, _) in forms.items()
         }
         title = ", ".join(f"{name}={size}" for name, size in chosen.items())
         yield Case(title or "fixed sizes", arrays)
+
+
+def are_finite(outputs: Mapping[str, np.ndarray]) -> bool:
+    return all(np.isfinite(y).all() for y in outputs.values() if dtypes.is_float(y.dtype))
 
 
 def first_that_runs(model: Model, seed: int) -> Case:
@@ -80,7 +87,7 @@ def first_that_runs(model: Model, seed: int) -> Case:
     refusal = EshkolError("input", "generated inputs would be too large")
     for count, case in enumerate(generate(model, seed)):
         try:
-            is_finite = all(np.isfinite(y).all() for y in model(case.inputs).values())
+            is_finite = are_finite(model(case.inputs))
             return case if is_finite else case.with_positive_floats()
         except EshkolError as error:
             refusal = refusal if count else error

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
 from eshkol_port.files import identify
+from eshkol_port.model.inputs import Input, flattened, gathered
 from eshkol_port.model.model import Model, load
 from eshkol_port.protocols import Reference
 from eshkol_port.verification import python_files
@@ -84,9 +85,13 @@ def _original(model: Model) -> Path:
 
 
 class Counterpart:
-    """A reference, with a default for each member that it may lack."""
+    """A reference, with a default for each member that it may lack.
 
-    def __init__(self, reference: Reference) -> None:
+    It takes and gives plain arrays, also for those of the model's `inputs` that are lists.
+    """
+
+    def __init__(self, reference: Reference, inputs: Sequence[Input] = ()) -> None:
+        self._gathered = partial(gathered, inputs)
         self._reference: Any = reference
         self.name = reference.name
         self.is_informal: bool = getattr(reference, "is_informal", False)
@@ -97,7 +102,9 @@ class Counterpart:
         self._renamed: dict[str, str] = {}
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
-        return {name: np.asarray(array) for name, array in self._reference(inputs).items()}
+        outputs = self._reference(self._gathered(inputs))
+        arrays = outputs if self.is_informal else flattened(outputs)
+        return {name: np.asarray(array) for name, array in arrays.items()}
 
     def _optional(self, method: str, *arguments: Any) -> Any:
         return getattr(self._reference, method, lambda *_: {})(*arguments)
@@ -110,7 +117,7 @@ class Counterpart:
         return {name: np.asarray(array) for name, array in self._optional("weights").items()}
 
     def intermediates(self, inputs: Arrays) -> Arrays:
-        return {**self._optional("intermediates", inputs), **self(inputs)}
+        return {**self._optional("intermediates", self._gathered(inputs)), **self(inputs)}
 
     def gradients(self, inputs: Arrays, cotangents: Arrays) -> Arrays:
         theirs = {self._renamed.get(name, name): array for name, array in cotangents.items()}

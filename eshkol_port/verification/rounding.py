@@ -31,7 +31,9 @@ def epsilon(dtype: dtypes.DType) -> float:
 def float_types_of(model: Model) -> set[dtypes.DType]:
     """Return the float types that the model computes in, or else those that it stores."""
     graph = model._graph
-    tensors = [t for n in graph.nodes for t in n.tensors] if graph else model._weights.values()
+    tensors = (
+        [t for n in graph.all_nodes() for t in n.tensors] if graph else model._weights.values()
+    )
     return {tensor.dtype for tensor in tensors if dtypes.is_float(tensor.dtype)}
 
 

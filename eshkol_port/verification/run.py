@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from eshkol_port.verification import cases, references, trials
 from eshkol_port.verification.cases import Case
 from eshkol_port.verification.comparison import Comparison
 from eshkol_port.verification.divergence import Search
+from eshkol_port.verification.flattening import as_flat
 from eshkol_port.verification.gradients import check_gradients
 from eshkol_port.verification.references import Counterpart
 from eshkol_port.verification.report import Check, Depth, Fault, Report, Status, fault_at
@@ -87,12 +88,13 @@ def compare(
     model: Model, reference: Reference | None, options: Options, notes: Iterable[str] = ()
 ) -> Report:
     """Without a reference, only the gradients can be checked."""
-    run = _Run(model, options, notes=list(notes))
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        flat, inputs = as_flat(model, options.inputs)
+        run = _Run(flat, replace(options, inputs=inputs), notes=list(notes))
         if reference is None:
             run.alone()
         else:
-            run.against(Counterpart(reference))
+            run.against(Counterpart(reference, model._program.inputs))
     if unread := model._graph and model._graph.unread_weights():
         run.notes.append(f"the model never reads {listing(unread)}")
     found = run.checks, run.notes, run.faults, run.depths

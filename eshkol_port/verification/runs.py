@@ -35,7 +35,10 @@ class Runs:
     def __init__(self, model: Model, inputs: Arrays) -> None:
         self.model, inputs = model, prepare(model._program.inputs, inputs)
         self.given = {Key(False, path): x for path, x in model._weights.items()}
-        self.given |= {Key(True, name): jnp.asarray(x) for name, x in inputs.items()}
+        self.given |= {
+            Key(True, name): x if x.dtype == dtypes.STRING else jnp.asarray(x)
+            for name, x in inputs.items()
+        }
         self.keys = [Key(False, path) for path in model._trained()]
         self.keys += [Key(True, name) for name, x in inputs.items() if _is_real(x)]
         self._reverse, self._forward = Staged(self._pull), Staged(self._push)

@@ -25,6 +25,7 @@ from eshkol_port.verification.runs import Runs
 Arrays = Mapping[str, np.ndarray]
 
 _CASES = 3
+_RANDOM = "it is random; if an input can turn the noise off, set that with --inputs"
 _GUIDED = (
     "quantisation amplifies rounding, so the model was checked op by op: each op that quantises got"
     " the reference's own input, provided that the model's agreed with it within the limit"
@@ -106,6 +107,8 @@ class Trial:
                 yield check("fail", note=f"the model fails{place}: {self.error.message}")
             elif ours is None:
                 yield check("fail", note=f"the model's outputs are {listing(self.ours)}")
+            elif theirs is not None and self._is_random(name):
+                yield check("not checked", note=_RANDOM)
             elif theirs is None:
                 yield check("not checked", note="the reference has no such output")
             elif not self._are_alike(ours, theirs):
@@ -119,6 +122,16 @@ class Trial:
                 yield values.compare(
                     check, ours, theirs, limits, partial(variants, name, ours.shape)
                 )
+
+    def _is_random(self, name: str) -> bool:
+        return name in self._again and not np.array_equal(self._again[name], self.theirs[name])
+
+    @cached_property
+    def _again(self) -> Arrays:
+        """If the model draws random numbers, what a second run of the reference gives."""
+        graph = self.model._graph
+        draws = graph and any(op.is_random for op in graph.ops())
+        return self.reference(self.case.inputs) if draws else {}
 
     def _are_alike(self, ours: np.ndarray, theirs: np.ndarray) -> bool:
         kinds = (dtypes.is_float, dtypes.is_integer) if self.reference.is_informal else ()
@@ -179,7 +192,7 @@ def sample(model: Model, reference: Counterpart, seed: int) -> Iterator[Trial]:
 
 def _attempt_if_fair(model: Model, reference: Counterpart, case: Case) -> Trial:
     theirs = reference(case.inputs)
-    if not all(np.isfinite(array).all() for array in theirs.values()):
+    if not cases.are_finite(theirs):
         case = case.with_positive_floats()
         theirs = reference(case.inputs)
     if not any(array.size for array in theirs.values()):

@@ -69,6 +69,18 @@ class _OnnxFile:
             if value.name and node.op_type != "Constant"
         }
 
+    def _without_maps(self, outputs: dict[str, Any]) -> Arrays:
+        """A port gives a matrix in place of a ZipMap's rows."""
+        for value in self._model.content.graph.outputs:
+            node = value.producer()
+            while node and node.op_type == "Identity" and node.inputs[0]:
+                node = node.inputs[0].producer()
+            if node and node.op_type == "ZipMap":
+                labels = next(each.value for each in node.attributes.values() if each.value)
+                rows = [[row[label] for label in labels] for row in outputs[str(value.name)]]
+                outputs[str(value.name)] = np.array(rows, np.float32).reshape(-1, len(labels))
+        return outputs
+
     def _proto(self) -> onnx.ModelProto:
         with quiet():
             return ir.to_proto(self._model.content)
@@ -93,7 +105,7 @@ class OnnxRuntime(_OnnxFile):
         self.name = f"ONNX Runtime {onnxruntime.__version__}{' with CUDA' * on_gpu} on {path.name}"
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        return runtime.run(self._session, inputs)
+        return self._without_maps(runtime.run(self._session, inputs))
 
     def intermediates(self, inputs: Arrays) -> Arrays:
         labels = self._labels()
@@ -131,7 +143,7 @@ class OnnxLibrary(_OnnxFile):
 
     def __call__(self, inputs: Arrays) -> Arrays:
         values = self._values(inputs)
-        return {name: values[name] for name in self._evaluator.output_names}
+        return self._without_maps({name: values[name] for name in self._evaluator.output_names})
 
     def intermediates(self, inputs: Arrays) -> Arrays:
         values = self._values(inputs)

@@ -72,7 +72,7 @@ def run(session: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
 
 def _fed(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
-        return value
+        return list(map(_fed, value)) if isinstance(value, list) else value
     if value.dtype not in _BEYOND_NUMPY:
         return value.astype(object) if value.dtype == dtypes.STRING else value
     made = OrtValue.ortvalue_from_shape_and_type(value.shape, to_code(value.dtype))

@@ -93,7 +93,8 @@ def test_draws_have_their_distribution(op_type, inputs, options, mean, deviation
 
 
 def test_two_draws_stay_two_and_a_key_decides_them(tmp_path):
-    text = "(float[n] x) => (float[n] y) { a = RandomNormalLike(x) b = RandomNormalLike(x) y = Sub(a, b) }"
+    text = """(float[n] x) => (float[n] y) {
+        a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b) }"""
     model, feed = port(parse(text), tmp_path), {"x": normal(5)}
     assert run_onnxruntime(export(model, tmp_path), feed)["y"].all()
     draw = jax.jit(lambda seed: model.apply({}, feed, key=jax.random.key(seed))["y"])

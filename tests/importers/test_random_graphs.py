@@ -15,6 +15,8 @@ pytestmark = pytest.mark.usefixtures("quickly_compiled")
 def check(seed, folder):
     graph = RandomGraph(seed, count=6)
     original, feeds = graph.model(), [graph.feed]
+    if not is_defined(graph, graph.feed):
+        return
     model = backend.prepare(original).model
     model.export(folder / "export.onnx", force=True)
     exported = onnx.load(folder / "export.onnx")

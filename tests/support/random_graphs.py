@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from support.random_nodes import RECIPES, Draw
 
 OPSETS = [9, 10, 11, 12, 13, 15, 17, 18, 20, 21, 23]
-_NEED_ELEMENTS = ("Concat", "InstanceNormalization", "ReduceMean")
+_NEED_ELEMENTS = ("ArgMax", "ArgMin", "Concat", "Hardmax", "InstanceNormalization", "ReduceMean")
 _LARGEST_VALUE, _MOST_ELEMENTS = 100, 2000
 
 
