@@ -83,6 +83,7 @@ def test_the_last_of_equal_keys_counts_in_the_export_too(tmp_path):
         lambda x: ml.pairwise_probabilities(x, -np.arange(1.0, 4), np.zeros(3)),
     ],
 )
+@pytest.mark.full
 def test_gradients_agree_with_differences(function):
     with jax.enable_x64(True):
         compiled = jax.jit(function)

@@ -60,6 +60,7 @@ FREE = {
 
 
 @pytest.mark.parametrize("name", FREE)
+@pytest.mark.full
 def test_sizes_stay_free(name, tmp_path):
     original = parse(
         f"(float[N,2,H,W] x) => (float[?,?,?,?] y) {{ {FREE[name]} }}",
@@ -76,6 +77,7 @@ def test_sizes_stay_free(name, tmp_path):
     assert_round_trip(original, [{"x": IMAGE}, {"x": normal(2, 2, 5, 7)}], tmp_path)
 
 
+@pytest.mark.full
 def test_a_spectrogram_of_any_length(tmp_path):
     original = parse(
         """(float[N,T] x) => (float[N,?,8] y) { w = HannWindow(n)  s = STFT(x, step, w, n)
@@ -116,6 +118,7 @@ FUSED = [IMAGE, normal(3, 2, 3, 3), normal(3), normal(1, 3, 4, 6)]
         ("NhwcMaxPool", [(IMAGE * 40).astype("int8")], {"kernel_shape": [2, 2]}),
     ],
 )
+@pytest.mark.full
 def test_onnxruntimes_own_operators(op_type, inputs, options, tmp_path):
     model, feed = one_node(op_type, inputs, **options)
     model.graph.node[0].domain = "com.microsoft"
@@ -163,6 +166,7 @@ def test_a_short_real_signal_drops_the_high_frequencies():
     "call",
     ["(lp-pool x 2 :p 3)", "(lp-pool x)", "(roi-pool x (tensor [[9.0 9.0 12.0 12.0]]) [0] 2)"],
 )
+@pytest.mark.full
 def test_a_gradient_at_zero_is_zero(call, evaluate):
     slopes = evaluate(
         f"""(require eshkol/xla) (require eshkol/vision)
@@ -171,6 +175,7 @@ def test_a_gradient_at_zero_is_zero(call, evaluate):
     assert_array_equal(slopes.array, np.zeros((1, 1, 4, 4)))
 
 
+@pytest.mark.full
 def test_an_identity_grid_has_the_images_slopes(evaluate):
     slopes = evaluate(
         """(require eshkol/xla) (require eshkol/vision)
