@@ -89,7 +89,7 @@ class Trial:
             return None
 
     def _guided(self, check: Check, free: Arrays) -> Check:
-        if check.status != "pass":
+        if check.status != "pass" or self.ours[check.name].dtype == dtypes.STRING:
             return check
         ours, theirs = (x[check.name].astype(float) for x in (free, self.theirs))
         apart = np.nan_to_num(abs(ours - theirs), posinf=0).max()

@@ -171,6 +171,14 @@ def test_layers_inside_a_branch(dequantize, tmp_path):
     assert eshkol_port.verify(model, inputs={"x": normal(3, 40), "c": np.True_}).verdict == "pass"
 
 
+@full
+def test_a_dequantised_fused_product_is_compared_without_its_rounding(tmp_path):
+    operands = [quantized.Input(normal(3, 8), 1), quantized.codes("u8", 8, 5), quantized.scales(5)]
+    original, _ = quantized.node_model("com.microsoft.DynamicQuantizeMatMul", operands)
+    onnx.save(original, tmp_path / "m.onnx")
+    assert eshkol_port.verify(eshkol_port.import_model(tmp_path / "m.onnx", dequantize=True))
+
+
 @needs_shared
 def test_the_shared_case():
     folder = SHARED / "onnx" / "cases" / "qdq"

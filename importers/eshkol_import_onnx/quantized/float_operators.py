@@ -35,6 +35,7 @@ class Builder:
         self.types: dict[str, int] = {}
         self.shapes: dict[str, list[int]] = {}
         self.stem, self.opset, self._numbers = "", opset, count()
+        self.has_changed = False
         self._learn(inferred)
 
     def _learn(self, graph: onnx.GraphProto) -> None:

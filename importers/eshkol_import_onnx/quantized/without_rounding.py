@@ -31,7 +31,7 @@ def remove_rounding(proto: onnx.ModelProto) -> bool:
     inferred = onnx.shape_inference.infer_shapes(_without_data(proto))
     builder = Builder(inferred.graph, {x.domain: x.version for x in proto.opset_import}.get("", 1))
     _rewrite(proto.graph, builder)
-    return bool(builder.loose)
+    return builder.has_changed
 
 
 def _without_data(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -70,7 +70,10 @@ def _expanded(node: onnx.NodeProto, b: Builder) -> bool:
         return False
     attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     b.stem = node.name or node.output[0]
-    return EXPANSIONS[node.op_type](b, list(node.output), *node.input, **attributes) is not False
+    expand = EXPANSIONS[node.op_type]
+    is_expanded = expand(b, list(node.output), *node.input, **attributes) is not False
+    b.has_changed |= is_expanded
+    return is_expanded
 
 
 def _carrying(node: onnx.NodeProto, b: Builder) -> onnx.NodeProto:
