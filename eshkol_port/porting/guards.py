@@ -6,16 +6,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.graph.recorder import recording
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call
-from eshkol_port.porting.patterns import scalar
+from eshkol_port.porting.patterns import Made, Match, Named, scalar
 
 # The parameter at which each op can go wrong, and a value at which it does not.
 _HARMLESS = {
@@ -25,6 +27,7 @@ _HARMLESS = {
     ops.divide: ("b", 1),
     ops.power: ("base", 1),
 }
+_TURNED_ANGLE = Made(ops.atan, Made(ops.divide, Named("y"), Named("x"), name="ratio")) + math.pi
 
 
 def guard_branches(graph: Graph) -> None:
@@ -42,6 +45,26 @@ def guard_branches(graph: Graph) -> None:
                 at = graph.nodes.index(choice)
                 graph.nodes[at:at] = filter(None, moved)
                 producers, users = graph.producers(), graph.users()
+
+
+def guard_angles(graph: Graph) -> None:
+    """Give the origin the angle 0, as `atan2` does, where an exporter spelled that as 0 / 0.
+
+    Whether a spectrum's silent bin is exactly 0 depends on rounding, so one runtime's luck is
+    another's NaN.
+    """
+    producers, users = graph.producers(), graph.users()
+    for turned in [node for node in graph.nodes if node.op is ops.add]:
+        for match in _TURNED_ANGLE.matches(turned.tensors[0], producers, Match()):
+            ratio, y, x = match["ratio"], match["y"], match["x"]
+            is_guarded = x in producers and producers[x].op is ops.where
+            if len(users[ratio.result]) == 1 and ratio.call["b"] is x and not is_guarded:
+                with recording(guard := Graph()) as recorder:
+                    recorder.scope = ratio.scope
+                    is_origin = ops.logical_and(ops.equal(y, 0), ops.equal(x, 0))
+                    ratio.call = abstracted(ops.divide.bind(y, ops.where(is_origin, 1, x)))
+                at = graph.nodes.index(ratio)
+                graph.nodes[at:at] = guard.nodes
 
 
 def _branch(

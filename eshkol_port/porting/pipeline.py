@@ -13,7 +13,7 @@ from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provena
 from eshkol_port.porting.blocks import find_blocks
 from eshkol_port.porting.composites import recognise_composites
 from eshkol_port.porting.functions import Surroundings
-from eshkol_port.porting.guards import guard_branches
+from eshkol_port.porting.guards import guard_angles, guard_branches
 from eshkol_port.porting.module import ModuleWriter
 from eshkol_port.porting.names import Namespace, kebab, word
 from eshkol_port.porting.weights import absorb_transposes, choose_paths
@@ -28,6 +28,7 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
     for each in graph.graphs():
         recognise_composites(each)
         guard_branches(each)
+        guard_angles(each)
     paths = choose_paths(graph)
     namespace, fields = Namespace(op.name for op in graph.ops() if op.module != XLA), Namespace()
     inputs = {namespace.claim(outside, "input"): outside for outside in graph.inputs}

@@ -133,3 +133,13 @@ def test_gradient_differentiates_a_part_of_its_graph(tmp_path):
     assert_allclose(backend.run_model(original, feed), expected, 1e-5)
     exported = export(port(original, tmp_path), tmp_path)
     assert_allclose(list(run_onnxruntime(exported, feed).values()), expected, 1e-5)
+
+
+def test_a_spelled_out_atan2_is_zero_at_the_origin_and_unchanged_elsewhere(tmp_path):
+    text = """(float[n] y, float[n] x) => (float[n] angle) { r = Div(y, x)  a = Atan(r)
+        up = Add(a, pi)  down = Sub(a, pi)  above = Greater(y, zero)  left = Less(x, zero)
+        turned = Where(above, up, down)  angle = Where(left, turned, a) }"""
+    original = parse(text, pi=np.float32(np.pi), zero=np.float32(0))
+    feed = {"y": np.float32([0, 0, 0, 2, -1, 3]), "x": np.float32([0, 1, -1, 0, -2, -1])}
+    expected = run_onnxruntime(original, feed)["angle"]
+    assert_allclose(port(original, tmp_path)(feed)["angle"], [0, *expected[1:]], 1e-6)
