@@ -53,7 +53,7 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
     names = [each.name for each in inputs]
     if not isinstance(given, Mapping):
         raise EshkolError("input", f"a model takes a dict of arrays, keyed {listing(names)}")
-    given = gathered(inputs, given)
+    given = gathered(inputs, _without_maps(given))
     unknown = [name for name in given if name not in names]
     if missing := [each for each in inputs if each.name not in given]:
         subject = (
@@ -64,6 +64,17 @@ def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, An
         hint = did_you_mean(str(unknown[0]), names) or f"its inputs: {listing(names)}"
         raise EshkolError("input", f"the model has no input {listing(unknown)}", hint=hint)
     return {each.name: _as_declared(each, given[each.name]) for each in inputs}
+
+
+def _without_maps(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A dict stands for the two inputs `NAME.keys` and `NAME.values`."""
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        if isinstance(value, Mapping):
+            values |= {f"{name}.keys": list(value), f"{name}.values": list(value.values())}
+        else:
+            values[name] = value
+    return values
 
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,15 +23,17 @@ Inputs = Mapping[str, Any] | Sequence[Any] | np.ndarray
 
 
 class PreparedModel(BackendRep):
-    """`labels` are the keys of each output that is a sequence of maps."""
-
-    def __init__(self, model: Model, labels: Mapping[str, Sequence[Any]]) -> None:
-        self.model, self._labels = model, labels
+    def __init__(self, model: Model, original: onnx.GraphProto) -> None:
+        self.model = model
+        stored = {each.name for each in original.initializer}
+        stored |= {each.values.name for each in original.sparse_initializer}
+        self._inputs = [each.name for each in original.input if each.name not in stored]
+        self._labels = _labels(model) if any(holds_map(x.type) for x in original.output) else {}
 
     def run(self, inputs: Inputs, **_: Any) -> tuple[Any, ...]:
         """Return the outputs, by position or by name, for inputs given in either way."""
         if not isinstance(inputs, Mapping):
-            names = self.model.input_names
+            names = self._inputs
             arrays = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
             if len(arrays) != len(names):
                 wanted = counted(len(names), "input")
@@ -50,12 +52,11 @@ def supports_device(device: str) -> bool:
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> PreparedModel:
     with jax.enable_x64(True):
-        port = Model(import_proto(model, Path("model.onnx")))
-    has_maps = any(holds_map(output.type) for output in model.graph.output)
-    return PreparedModel(port, _labels(port) if has_maps else {})
+        return PreparedModel(Model(import_proto(model, Path("model.onnx"))), model.graph)
 
 
 def _labels(model: Model) -> dict[str, Sequence[Any]]:
+    """Return the keys of each output that is a sequence of maps."""
     graph = model._record()
     last = {name: graph.producers().get(value) for name, value in graph.outputs.items()}
     return {name: x.call["labels"] for name, x in last.items() if x and x.op is label_columns}

@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+MAP_READERS = ("CastMap", "DictVectorizer")
+
 _MOST_DENSE_ELEMENTS = 2**31
 
 
@@ -41,7 +43,10 @@ def _maps(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 
 def readable(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Return the model with its sparse tensors dense, and its maps without a type."""
+    """Return the model with its sparse tensors dense, and its maps without a type.
+
+    An input that is a map becomes two, `NAME.keys` and `NAME.values`.
+    """
     is_sparse = any(graph.sparse_initializer for graph in _graphs(proto))
     if not (is_sparse or _sparse_attributes(proto) or _maps(proto)):
         return proto
@@ -52,9 +57,30 @@ def readable(proto: onnx.ModelProto) -> onnx.ModelProto:
     for attribute in _sparse_attributes(copy):
         name = attribute.name.removeprefix("sparse_")
         attribute.CopyFrom(onnx.helper.make_attribute(name, _dense(attribute.sparse_tensor)))
+    _split_map_inputs(copy.graph)
     for value in _maps(copy):
         value.ClearField("type")
     return copy
+
+
+def map_inputs(graph: onnx.GraphProto) -> dict[str, tuple[str, str]]:
+    """Return the names of the keys and of the values, for each input that is a map."""
+    names = (each.name for each in graph.input if each.type.HasField("map_type"))
+    return {name: (f"{name}.keys", f"{name}.values") for name in names}
+
+
+def _split_map_inputs(graph: onnx.GraphProto) -> None:
+    parts, inputs = map_inputs(graph), []
+    for each in graph.input:
+        codes = each.type.map_type.key_type, each.type.map_type.value_type.tensor_type.elem_type
+        pairs = zip(parts.get(each.name, ()), codes, strict=False)
+        vectors = [onnx.helper.make_tensor_value_info(*p, [f"{each.name}_size"]) for p in pairs]
+        inputs += vectors or [onnx.ValueInfoProto.FromString(each.SerializeToString())]
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+    for node in graph.node:
+        if node.op_type in MAP_READERS and node.input and node.input[0] in parts:
+            node.input[:] = parts[node.input[0]]
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:

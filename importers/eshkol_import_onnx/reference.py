@@ -14,6 +14,7 @@ import onnxruntime
 from eshkol_import_onnx import runtime
 from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file, quiet
 from eshkol_import_onnx.precision import float_types
+from eshkol_import_onnx.protos import map_inputs
 from eshkol_import_onnx.quantized.faithful import make_faithful, needs_care
 from eshkol_import_onnx.quantized.without_rounding import remove_rounding
 from eshkol_import_onnx.tensors import elements
@@ -33,7 +34,7 @@ class _OnnxFile:
         if holds_only_weights(proto := parse_file(path)):
             raise only_weights(path)
         self._path, self._model = path, load_model(proto, path)
-        self._is_dequantized = dequantize
+        self._is_dequantized, self._maps = dequantize, map_inputs(proto.graph)
         self.notes: list[str] = []
         if dequantize and remove_rounding(proto := self._proto()):
             self._model = load_model(proto, path)
@@ -68,6 +69,12 @@ class _OnnxFile:
             for n, value in enumerate(node.outputs)
             if value.name and node.op_type != "Constant"
         }
+
+    def _with_maps(self, inputs: Arrays) -> dict[str, Any]:
+        feed: dict[str, Any] = dict(inputs)
+        for name, parts in self._maps.items():
+            feed[name] = dict(zip(*(feed.pop(part).tolist() for part in parts), strict=True))
+        return feed
 
     def _without_maps(self, outputs: dict[str, Any]) -> Arrays:
         """A port gives a matrix in place of a ZipMap's rows."""
@@ -105,7 +112,7 @@ class OnnxRuntime(_OnnxFile):
         self.name = f"ONNX Runtime {onnxruntime.__version__}{' with CUDA' * on_gpu} on {path.name}"
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        return self._without_maps(runtime.run(self._session, inputs))
+        return self._without_maps(runtime.run(self._session, self._with_maps(inputs)))
 
     def intermediates(self, inputs: Arrays) -> Arrays:
         labels = self._labels()

@@ -16,6 +16,7 @@ import onnx_ir as ir
 from eshkol_import_onnx import derivatives, functions, ranks, support
 from eshkol_import_onnx.definitions import from_file, from_plugins
 from eshkol_import_onnx.loading import OnnxModel, invalid, needed_nodes, with_subgraphs
+from eshkol_import_onnx.protos import MAP_READERS
 from eshkol_import_onnx.scopes import scope_of
 from eshkol_import_onnx.storage import Storage
 from eshkol_import_onnx.support import Definitions, Operator
@@ -164,8 +165,9 @@ class _Scope:
             return [weight]
         if self.caller is None and (defined := operator.defined_in(self.definitions)):
             return self._read(node, operator, defined, inputs)
-        support.check_against_schema(node, operator)
-        support.check_operands(operator, inputs)
+        if node.op_type not in MAP_READERS:  # Their map has become two inputs.
+            support.check_against_schema(node, operator)
+            support.check_operands(operator, inputs)
         if operator.name == derivatives.GRADIENT:
             return derivatives.gradients(node, inputs, self._recomputed)
         if (reader := operator.reader) is None:

@@ -99,7 +99,7 @@ def _write_scatter_add(out: Emitter, x: Abstract, indices: Abstract, updates: Ab
 
 
 @reads("Slice")
-def _read_slice(
+def read_slice(
     x: Abstract, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Abstract:
     firsts, lasts = sizes_of(starts), sizes_of(ends)

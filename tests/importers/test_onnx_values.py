@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from onnx import helper, numpy_helper
 
 from eshkol_import_onnx import backend
-from eshkol_port import EshkolError
+from eshkol_port import EshkolError, verify
 from support.models import (
     assert_round_trip,
     export,
@@ -143,3 +143,22 @@ def test_a_spelled_out_atan2_is_zero_at_the_origin_and_unchanged_elsewhere(tmp_p
     feed = {"y": np.float32([0, 0, 0, 2, -1, 3]), "x": np.float32([0, 1, -1, 0, -2, -1])}
     expected = run_onnxruntime(original, feed)["angle"]
     assert_allclose(port(original, tmp_path)(feed)["angle"], [0, *expected[1:]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "node", "entries"),
+    [
+        ("string", 'DictVectorizer <string_vocabulary = ["a", "c", "b"]>', {"b": 2.5, "z": 1.0}),
+        ("int64", "DictVectorizer <int64_vocabulary = [7, 3]>", {3: 1.5, 7: -1.0}),
+        ("int64", "CastMap", {5: 1.5, 2: -1.0}),
+        ("int64", 'CastMap <map_form = "SPARSE", max_map = 4>', {5: 1.5, 2: -1.0}),
+    ],
+)
+def test_a_map_is_taken_as_a_dict_or_as_keys_and_values(kind, node, entries, tmp_path):
+    original = parse(f"(map({kind}, float) x) => (float[1, ?] y) {{ y = ai.onnx.ml.{node} (x) }}")
+    original.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    expected, model = run_onnxruntime(original, {"x": entries})["y"], port(original, tmp_path)
+    parts = {"x.keys": np.array([*entries]), "x.values": np.float32([*entries.values()])}
+    assert_allclose(backend.run_model(original, [entries])[0], expected, strict=True)
+    assert_allclose(run_onnxruntime(export(model, tmp_path), parts)["y"], expected, strict=True)
+    assert verify(model, inputs=parts).verdict == "pass"

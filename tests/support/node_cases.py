@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_equal
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
-from eshkol_import_onnx import backend
+from eshkol_import_onnx import backend, runtime
 from eshkol_lang.tensors import dtypes
 from eshkol_port.verification.runs import Runs
 
@@ -71,7 +71,7 @@ def _check_in_onnxruntime(proto, case):
         proto.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     for inputs, expected in data_sets(case):
-        assert_similar(session.run(None, inputs), expected, case)
+        assert_similar(list(runtime.run(session, inputs).values()), expected, case)
 
 
 def _passes_in_onnxruntime(proto, case):
