@@ -23,3 +23,4 @@ def register(registry: Registry) -> None:
         "eshkol_import_onnx.language:module",
         prelude=["from-onnx-graph", "import-onnx", "load-onnx"],
     )
+    registry.module("onnx/ml", "eshkol_onnx_ops.ml.ops:module")

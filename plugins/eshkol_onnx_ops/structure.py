@@ -43,6 +43,7 @@ reads("Transpose")(lambda x, *, perm=None: ops.permute(x, perm or list(range(x.n
 reads("Squeeze")(lambda x, axes=None: ops.squeeze(x, _axes(axes) if is_given(axes) else None))
 reads("Unsqueeze")(lambda x, axes: ops.unsqueeze(x, _axes(axes)))
 reads("Expand")(lambda x, shape: ops.expand(x, sizes_of(shape)))
+reads("Concat")(lambda *xs, axis: ops.concat(xs, axis))
 reads("Tile")(lambda x, repeats: ops.tile(x, sizes_of(repeats)))
 
 writes(ops.permute)(lambda out, x, order: out.node("Transpose", x, perm=rules.axes(order, x.ndim)))
@@ -59,18 +60,6 @@ writes(ops.stack)(
 writes(ops.tril)(lambda out, x, diagonal: out.node("Trilu", x, out.sizes(diagonal), upper=0))
 writes(ops.triu)(lambda out, x, diagonal: out.node("Trilu", x, out.sizes(diagonal)))
 writes(ops.to_integer)(lambda out, x: ops.cast(ops.reshape(x, [1]), dtypes.I64))
-
-
-@reads("Concat")
-def _read_concat(*xs: Abstract, axis: int) -> Abstract:
-    """Runtimes pass over an empty tensor whose other sizes do not fit."""
-    whole = next((x for x in xs if 0 not in x.shape), xs[0])
-
-    def fits(x: Abstract) -> bool:
-        rest = (rules.replaced(each.shape, rules.axis(axis, each.ndim)) for each in (x, whole))
-        return x.ndim == whole.ndim and not any(map(sizes.differ, *rest))
-
-    return ops.concat([x for x in xs if 0 not in x.shape or fits(x)], axis)
 
 
 @writes(ops.squeeze)

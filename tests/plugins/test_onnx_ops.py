@@ -115,7 +115,6 @@ CASES = [
     case("ImageScaler", IMAGE, opset=8, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]),
     case("Crop", IMAGE, opset=8, border=[1, 2, 0, 1]),
     case("Crop", IMAGE, opset=8, border=[1, 2, 0, 1], scale=[2, 3]),
-    case("Concat", X, X[:0, :1], axis=0),
     case("Upsample", IMAGE, [1.0, 1.0, 2.0, 3.0], opset=9),
     case("Resize", IMAGE, [1.0, 1.0, 0.6, 1.7], opset=10, mode="linear"),
     *(
