@@ -30,8 +30,8 @@ def _converted(x: Abstract, dtype: dtypes.DType, saturate: int, round_mode: str)
         if round_mode not in ("up", "down", "nearest"):
             raise Unsupported(f"round_mode = {round_mode}")
         return round_to(x, dtype, saturate=bool(saturate), rounding=round_mode)
-    if is_float8(dtype):
-        return round_to(x, dtype, saturate=bool(saturate))
+    if dtypes.is_narrow(dtype) and dtypes.is_float(dtype):  # A float4 always saturates.
+        return round_to(x, dtype, saturate=bool(saturate) or not is_float8(dtype))
     if _is_small_integer(dtype) and dtypes.is_float(x.dtype):
         x = _nearest_integer(ops.cast(x, dtypes.accumulator(x.dtype)), ml_dtypes.iinfo(dtype))
     return ops.cast(x, dtype)

@@ -24,7 +24,7 @@ def make(folder, kind, method, **options):
 
 
 KINDS = [
-    ("conv", "QOperator", {"per_channel": True}),
+    ("residual", "dynamic", {}),
     *(
         pytest.param(*each, marks=full)
         for each in [
@@ -32,7 +32,7 @@ KINDS = [
             ("conv", "QDQ", {}),
             ("conv", "QOperator", {}),
             ("conv", "dynamic", {}),
-            ("residual", "dynamic", {}),
+            ("conv", "QOperator", {"per_channel": True}),
             ("residual", "QDQ", {}),
             ("residual", "QOperator", {}),
             ("residual", "4-bit", {"accuracy_level": 4}),
@@ -93,6 +93,7 @@ def on_ties():
     )
 
 
+@full
 def test_a_model_that_rounding_decides_is_checked_op_by_op(tmp_path):
     onnx.save(on_ties(), tmp_path / "m.onnx")
     folder = saved(tmp_path / "m.onnx", tmp_path)
