@@ -22,6 +22,7 @@ lint: .venv/tools-installed
 reference: .venv/installed
 	rm -rf docs/reference
 	$(BIN)/python -m eshkol_port.manual.reference docs/reference
+	$(BIN)/python -m eshkol_onnx_ops.manual docs/onnx.md
 
 lock: .venv/tools-installed
 	$(LOCK) --group ci -o requirements/ci.txt

@@ -13,7 +13,7 @@ from eshkol_lang.errors import Source
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_lang.syntax.reader import read
 from eshkol_lang.syntax.writer import write
-from eshkol_onnx_ops.table import READERS
+from eshkol_onnx_ops import manual
 from eshkol_port import registry
 from eshkol_qllm import new_model
 
@@ -69,6 +69,7 @@ def test_the_links_lead_to_files_and_headings(page):
         assert not anchor or anchor in headings
 
 
-def test_the_list_of_onnx_operators_is_the_importers():
-    listed = (ROOT / "docs" / "onnx.md").read_text("utf-8").split("### Operators\n\n")[1]
-    assert set(re.findall(r"\w+", listed.split("\n\n")[0])) == {*READERS, "Constant"}
+def test_the_table_of_onnx_operators_is_up_to_date():
+    page = (ROOT / "docs" / "onnx.md").read_text("utf-8")
+    assert "| Abs |" in page
+    assert manual.with_table(page) == page, "run make reference"

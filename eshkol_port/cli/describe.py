@@ -40,7 +40,8 @@ def inspect(
         _show_blockers(error, json)
         raise typer.Exit(FAILED) from None
     with quietly():
-        summary = ({} if is_folder else {"ports": True, "blockers": []}) | summarize(model)
+        summary = summarize(model)
+    summary |= {} if is_folder else {"ports": True, "blockers": []}
     if json:
         print(json_.dumps(summary, indent=2))
         return

@@ -148,7 +148,7 @@ def _in_dtype(expected: Input, value: Any) -> Any:
     array = np.asarray(array)
     with np.errstate(over="ignore"):
         result = array.astype(dtype)
-    lost = np.isinf(result) & np.isfinite(array) if dtypes.is_float(dtype) else result != array
+    lost = ~np.isfinite(result) & np.isfinite(array) if dtypes.is_float(dtype) else result != array
     if lost.any():
         message = f"{subject} holds {array[lost][0]}, which does not fit in {dtypes.name_of(dtype)}"
         raise EshkolError("input", message, hint=None if dtype == declared else "turn on JAX's x64")

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import OnnxModel, holds_only_weights, load_model, parse_file
+from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file
 from eshkol_import_onnx.quantized import dequantizing
 from eshkol_import_onnx.quantized.stored_codes import restore_codes, set_codes_aside
 from eshkol_import_onnx.quantized.tidying import is_quantized, tidy
@@ -33,7 +33,6 @@ def import_proto(
     """`path` is where the model's external data is looked for, and what messages call it."""
     model = load_model(proto, path)
     original = Original("onnx", opset=model.opset, data_sha256=data_digests(model))
-    _rename_opset_attributes(model)
     small = set_codes_aside(model)
     graph, guessed = translate(model, ops)
     restore_codes(graph, small)
@@ -48,9 +47,3 @@ def import_proto(
     outside = port.provenance.weights
     paths = (each for each in port.weights if outside.get(each, Outside(each)).name in guessed)
     return replace(port, guessed_roles=tuple(paths), notes=(*port.notes, *notes))
-
-
-def _rename_opset_attributes(model: OnnxModel) -> None:
-    for node in model.content.graph.all_nodes():
-        if node.op_type == "QLinearSoftmax" and (old := node.attributes.pop("opset", None)):
-            node.attributes.add(ir.Attr("softmax_opset", old.type, old.value))

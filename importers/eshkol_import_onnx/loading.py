@@ -67,6 +67,7 @@ def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     try:
         with quiet():
             model = ir.from_proto(protos.readable(proto))
+            _keep_versions_of_functions(model)
             InlinePass()(model)
             model.graph.sort()
     except (ir.serde.SerdeError, ir.passes.PassError, ValueError, RecursionError) as error:
@@ -82,6 +83,15 @@ def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     if undefined := {value.name for value in read if value and not _is_defined(value)}:
         raise invalid(path, f"nothing defines {listing(sorted(map(str, undefined)))}")
     return OnnxModel(model, path, opset, nodes)
+
+
+def _keep_versions_of_functions(model: ir.Model) -> None:
+    """A function may have other opsets than its model, which inlining would refuse."""
+    for function in model.functions.values():
+        for node in function.all_nodes():
+            node.version = function.opset_imports.get(node.domain)
+        for domain, version in function.opset_imports.items():
+            function.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
 
 
 def _is_defined(value: ir.Value) -> bool:

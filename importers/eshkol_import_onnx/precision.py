@@ -11,13 +11,23 @@ from eshkol_lang.tensors import dtypes
 _READ_ONLY_THE_TYPE = {("Shape", 0), ("Size", 0), ("CastLike", 1)}
 
 
+def _infer_types(model: ir.Model) -> None:
+    """onnx-ir could not read a map's type back, so a ZipMap is hidden meanwhile."""
+    hidden = [node for node in model.graph.all_nodes() if node.op_type == "ZipMap"]
+    for node in hidden:
+        node.op_type = "HiddenZipMap"
+    ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+    for node in hidden:
+        node.op_type = "ZipMap"
+
+
 def float_types(model: OnnxModel) -> dict[str, set[dtypes.DType]]:
     """Return, for each output, the float types of the results that it is computed from.
 
     An input or a stored tensor is exact in its own type, so that alone does not count.
     """
     with quiet():
-        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model.content)
+        _infer_types(model.content)
     found: dict[ir.Value | None, set[dtypes.DType]] = {}
     for outer in model.nodes:
         types: set[dtypes.DType] = set()

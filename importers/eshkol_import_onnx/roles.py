@@ -62,6 +62,9 @@ _PASSING = _slots(
     **dict.fromkeys(("Identity", "Cast", "Transpose", "Reshape", "Squeeze", "Unsqueeze"), (0,))
 )
 
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Concat", "Gather", *(name for name, _ in _PASSING)}
+_MOST_AXES = 8
+
 _SETTING_NAME = re.compile(r"(^|[._/])(mask|masked_bias|eps|epsilon)$")
 _BUFFER_NAME = re.compile(r"(^|[._/])(inv_freq|(cos|sin)_cached|mean|std)$")
 _STATISTIC_NAME = re.compile(r"(running|moving)_(mean|var|variance)\b")
@@ -76,6 +79,8 @@ def role_of(value: ir.Value, array: np.ndarray, model: ir.Model, *, is_initializ
     name, uses = value.name or "", set(_uses(value))
     declared = value.metadata_props.get(_DYNAMO_KIND)
     if not dtypes.is_float(array.dtype) or array.size == 0 or uses & _MUST_BE_FIXED:
+        return SETTING
+    if array.size <= _MOST_AXES and _only_makes_settings(value):
         return SETTING
     if uses & _STATISTICS or _STATISTIC_NAME.search(name):
         return _STATISTIC
@@ -139,6 +144,23 @@ def _uses(value: ir.Value) -> Iterator[Slot]:
                 waiting.append(node.outputs[0])
             else:
                 yield full_name(node.domain, node.op_type), position
+
+
+def _only_makes_settings(value: ir.Value, steps: int = 6) -> bool:
+    """Return whether arithmetic on `value` leads nowhere but to inputs that must be fixed."""
+    return (
+        all(
+            (full_name(node.domain, node.op_type), position) in _MUST_BE_FIXED
+            or (
+                steps
+                and node.op_type in _ARITHMETIC
+                and _only_makes_settings(node.outputs[0], steps - 1)
+            )
+            for node, position in value.uses()
+        )
+        and bool(value.uses())
+        and not value.is_graph_output()
+    )
 
 
 def _is_bias(value: ir.Value, array: np.ndarray) -> bool:

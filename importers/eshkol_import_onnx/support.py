@@ -45,7 +45,9 @@ class Operator:
     @staticmethod
     def of(node: ir.Node, opsets: Mapping[str, int]) -> Operator:
         domain = "" if node.domain == "ai.onnx" else node.domain
-        return Operator(schemas.full_name(domain, node.op_type), opsets.get(domain, 1))
+        return Operator(
+            schemas.full_name(domain, node.op_type), node.version or opsets.get(domain, 1)
+        )
 
     def __str__(self) -> str:
         domain, _, op_type = self.name.rpartition(".")
@@ -63,8 +65,7 @@ class Operator:
 
     @property
     def has_function(self) -> bool:
-        schema: Any = self.schema
-        return bool(schema) and (schema.has_function or schema.has_context_dependent_function)
+        return schemas.has_function(self.schema)
 
     def defined_in(self, definitions: Definitions) -> Reader | None:
         return definitions.get(self.name) or definitions.get(self.name.rpartition(".")[2])
@@ -120,7 +121,7 @@ def keywords(
     last_used = max(i for i, value in enumerate(node.outputs) if value.name or not i)
     extras = {"opset": operator.opset, "outputs": last_used + 1}
     found = {}
-    for name, value in (operator.defaults | given | extras).items():
+    for name, value in (operator.defaults | extras | given).items():
         if name in reader.signature.parameters:
             if isinstance(value, float) and not exact:
                 value = dtypes.shortest(np.float32(value))

@@ -7,4 +7,5 @@ import importlib
 import pkgutil
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)
+    if _module.name != f"{__name__}.manual":  # That is a program.
+        importlib.import_module(_module.name)

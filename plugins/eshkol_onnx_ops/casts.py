@@ -10,7 +10,6 @@ from eshkol_lang import ops
 from eshkol_lang.ops.quantization import round_to
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_onnx_ops import elementwise  # noqa: F401
 from eshkol_onnx_ops.table import Emitter, Unsupported, reads, writes
 from eshkol_onnx_ops.types import to_code, to_dtype
 
@@ -50,12 +49,12 @@ def _nearest_integer(x: Abstract, limits: Any) -> Abstract:
     return ops.where(fits, nearest, 0)
 
 
-@reads("Cast", since=2)
+@reads("Cast")
 def _read_cast(x: Abstract, *, to: int, saturate: int = 1, round_mode: str = "up") -> Abstract:
     return _converted(x, to_dtype(to), saturate, round_mode)
 
 
-@reads("CastLike", since=2)
+@reads("CastLike")
 def _read_cast_like(
     x: Abstract, like: Abstract, *, saturate: int = 1, round_mode: str = "up"
 ) -> Abstract:

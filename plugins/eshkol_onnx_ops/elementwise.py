@@ -1,4 +1,4 @@
-"""Arithmetic, logic, casts and activations."""
+"""Arithmetic, logic and activations."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_onnx_ops.table import Emitter, Unsupported, reads, same, writes
-from eshkol_onnx_ops.types import to_code, to_dtype
 
 for _op_type, _op in {
     "Abs": ops.absolute,
@@ -75,9 +74,6 @@ reads("ThresholdedRelu")(lambda x, *, alpha: ops.where(ops.greater(x, alpha), x,
 reads("Expm1")(lambda x: ops.expm1(x))
 reads("Log1p")(lambda x: ops.log1p(x))
 reads("Softsign")(lambda x: ops.divide(x, ops.add(1, ops.absolute(x))))
-# `saturate` and `round_mode` concern only float8.
-reads("Cast")(lambda x, *, to, saturate=1, round_mode="up": ops.cast(x, to_dtype(to)))
-reads("CastLike")(lambda x, like, *, saturate=1, round_mode="up": ops.cast(x, like.dtype))
 
 writes(ops.maximum)(lambda out, a, b: out.node("Max", a, b))
 writes(ops.minimum)(lambda out, a, b: out.node("Min", a, b))
@@ -87,7 +83,6 @@ writes(ops.floor_quotient)(lambda out, a, b: ops.quotient(ops.subtract(a, ops.mo
 writes(ops.power)(lambda out, base, exponent: out.node("Pow", base, exponent))
 writes(ops.square)(lambda out, x: ops.multiply(x, x))
 writes(ops.stop_gradient)(lambda out, x: x)
-writes(ops.cast)(lambda out, x, dtype: out.node("Cast", x, to=to_code(dtype)))
 writes(ops.silu)(lambda out, x: ops.multiply(x, ops.sigmoid(x)))
 writes(ops.mish)(lambda out, x: ops.multiply(x, ops.tanh(ops.softplus(x))))
 writes(ops.is_infinite)(lambda out, x: ops.equal(ops.absolute(x), math.inf))
@@ -183,7 +178,8 @@ def _read_swish(x: Abstract, *, alpha: float) -> Abstract:
 
 @reads("Celu")
 def _read_celu(x: Abstract, *, alpha: float) -> Abstract:
-    return ops.multiply(alpha, ops.elu(ops.divide(x, alpha)))
+    wide = ops.cast(x, dtypes.accumulator(x.dtype))
+    return ops.cast(ops.multiply(alpha, ops.elu(ops.divide(wide, alpha))), x.dtype)
 
 
 @reads("Shrink")

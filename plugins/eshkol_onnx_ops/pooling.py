@@ -106,7 +106,14 @@ def _read_avg_pool(
     count_include_pad: int = 0,
 ) -> Abstract:
     settings = _pool_settings(kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    return ops.avg_pool(x, count_padding=bool(count_include_pad), **settings)
+    y = ops.avg_pool(x, count_padding=bool(count_include_pad), **settings)
+    if count_include_pad and max(dilations or [1]) > 1:
+        within = ops.avg_pool.bind(x, **settings | {"ceil": False}).result_type()
+        if any(map(sizes.differ, y.shape, within.shape)):
+            # Without dilations, PyTorch's pools settle it.
+            hint = "ONNX's own tests count the cells beyond the padding, and ONNX Runtime does not"
+            raise Unsupported("count_include_pad with a dilated window that overhangs", hint)
+    return y
 
 
 @writes(ops.avg_pool)

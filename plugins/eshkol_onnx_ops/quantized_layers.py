@@ -19,7 +19,7 @@ from eshkol_lang.ops.quantization import (
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_onnx_ops.quantization import alike, zero_of
-from eshkol_onnx_ops.spatial import Ints, _check_kernel, window_attributes, window_settings
+from eshkol_onnx_ops.spatial import Ints, check_kernel, window_attributes, window_settings
 from eshkol_onnx_ops.table import Emitter, reads, writes
 
 Optional = Abstract | None
@@ -64,7 +64,7 @@ def _convolution_row(op_type: str, op: Any, weight_at: int) -> None:
         dilations: Ints = None,
         kernel_shape: Ints = None,
     ) -> Abstract:
-        _check_kernel(inputs[weight_at], kernel_shape)
+        check_kernel(inputs[weight_at], kernel_shape)
         return op(*inputs, groups=group, **window_settings(auto_pad, pads, strides, dilations))
 
 

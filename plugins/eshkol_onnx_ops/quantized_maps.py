@@ -84,16 +84,16 @@ def _read_leaky_relu(*inputs: Any, alpha: float = 0.01) -> Abstract:
 
 
 @_unary("QLinearSoftmax")
-def _read_softmax(*inputs: Any, softmax_opset: int, axis: int = -1) -> Abstract:
+def _read_softmax(*inputs: Any, opset: int, axis: int = -1) -> Abstract:
     """The runtime counts a whole number of steps from 0 to 1, whatever the scale.
 
-    `softmax_opset` is the attribute `opset`, which the importer renames: readers have that name.
+    `opset` is an attribute of its own, which says what Softmax it means.
     """
     x, x_scale, x_zero, scale, zero = _five(inputs)
     whole = ops.divide(1, ops.floor(ops.divide(1, scale)))
     return _like(
         x,
-        _as_standard("Softmax", softmax_opset, dequantize(x, x_scale, x_zero), axis=axis),
+        _as_standard("Softmax", opset, dequantize(x, x_scale, x_zero), axis=axis),
         whole,
         zero,
     )

@@ -34,6 +34,10 @@ def is_standard(operator: str) -> bool:
     return schema_of(operator, 2**31 - 1) is not None
 
 
+def has_function(schema: Any) -> bool:
+    return bool(schema) and (schema.has_function or schema.has_context_dependent_function)
+
+
 def plain(attribute: ir.Attr) -> Any:
     return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
 

@@ -64,7 +64,7 @@ def window_attributes(window: Window, x: Abstract) -> dict[str, Any]:
     return found | {"pads": befores + afters}
 
 
-def _check_kernel(weight: Abstract, kernel_shape: Ints) -> None:
+def check_kernel(weight: Abstract, kernel_shape: Ints) -> None:
     kernel = weight.shape[2:]
     fits = not kernel_shape or (
         len(kernel_shape) == len(kernel) and not any(map(differ, kernel_shape, kernel))
@@ -85,7 +85,7 @@ def _read_conv(
     dilations: Ints = None,
     kernel_shape: Ints = None,
 ) -> Abstract:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     return ops.conv(
         x, weight, bias, groups=group, **window_settings(auto_pad, pads, strides, dilations)
     )
@@ -114,7 +114,7 @@ def _read_conv_transpose(
     output_padding: Ints = None,
     output_shape: Ints = None,
 ) -> Abstract:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     geometry = window_settings(auto_pad, pads, strides, dilations)
     window, rank = kernel_window(x, weight, **geometry), x.ndim - 2
     extra = list(per_axis(output_padding or 0, rank, "output padding", least=0))
@@ -174,7 +174,7 @@ def _read_deform_conv(
     dilations: Ints = None,
     kernel_shape: Ints = None,
 ) -> Abstract:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     settings = window_settings("NOTSET", pads, strides, dilations)
     settings |= {"groups": group, "offset_groups": offset_group}
     return vision.deform_conv(x, weight, bias, offsets=offsets, mask=mask, **settings)
@@ -225,7 +225,7 @@ def _read_fused_conv(
     dilations: Ints = None,
     kernel_shape: Ints = None,
 ) -> Abstract:
-    _check_kernel(weight, kernel_shape)
+    check_kernel(weight, kernel_shape)
     geometry = window_settings(auto_pad, pads, strides, dilations)
     y = ops.conv(x, weight, bias, groups=group, **geometry)
     y = y if residual is None else ops.add(y, residual)

@@ -87,3 +87,17 @@ def test_a_small_constant_reads_back_from_the_source(name, tmp_path):
     zero = zero.view(dtypes.BY_NAME[name])
     model = port(node_model("Identity", [zero], 25)[0], tmp_path)
     assert_same_bits(model({})["out0"], zero)
+
+
+@pytest.mark.parametrize("name", ["i2", "u2"])
+def test_integers_of_two_bits_can_be_joined(name, evaluate):
+    joined = evaluate(f"""(require eshkol/xla)
+        (define x (cast (tensor [1 0] :dtype i8) {name}))
+        (concat [x x])""")
+    assert_same_bits(np.asarray(joined), np.array([1, 0, 1, 0], dtypes.BY_NAME[name]))
+
+
+def test_an_input_too_large_for_a_float_without_infinity_is_refused(tmp_path):
+    model = port(node_model("Transpose", [Input(codes("f8", 1, 2), 1)])[0], tmp_path)
+    with pytest.raises(EshkolError, match=r"holds 1000\.0, which does not fit in f8"):
+        model({"in0": np.float32([[1, 1000]])})

@@ -1,10 +1,13 @@
 """The onnx library's node tests: values, the round trip, and gradients."""
 
 import re
+from dataclasses import replace
 
 import jax
 import pytest
 
+from eshkol_onnx_ops import manual, schemas
+from eshkol_port import EshkolError
 from support import node_cases
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
@@ -13,13 +16,22 @@ SHARDS = 16
 
 # Their expected outputs are one draw of NumPy's generator.
 RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+REFUSED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# It expects NumPy's float16 softmax, whose roundings happen to cancel that of its result.
+ROUNDED = "test_attention_4d_causal_fp16_expanded"
 # ONNX Runtime passes these, but has no kernel for the random draw in their exports.
 LOST_IN_ONNXRUNTIME = {"test_training_dropout_zero_ratio", "test_training_dropout_zero_ratio_mask"}
+# Their cases have no float input for a gradient to reach.
+WITHOUT_FLOATS = {"If", "SequenceInsert"}
 
 
 def cases(shard=0, shards=1):
-    chosen = [case for name, case in node_cases.load().items() if not RANDOM.fullmatch(name)]
-    return chosen[shard::shards]
+    names = (
+        name
+        for name in node_cases.load()
+        if name not in (REFUSED, ROUNDED) and not RANDOM.fullmatch(name)
+    )
+    return [node_cases.load()[name] for name in names][shard::shards]
 
 
 def failures(check, chosen):
@@ -33,19 +45,23 @@ def failures(check, chosen):
     return found
 
 
-def first_of_each_kind():
-    """Return the first case for each operator and each set of attributes that it is given."""
-    kinds = {}
+def by_operator():
+    """Return each operator's first case for each set of attributes and count of inputs."""
+    found = {}
     for case in cases():
         node, *others = case.model.graph.node
-        if not others:
-            kinds.setdefault((node.op_type, *sorted(each.name for each in node.attribute)), case)
-    return list(kinds.values())
+        if not others and "expanded" not in case.name:
+            kinds = found.setdefault(schemas.full_name(node.domain, node.op_type), {})
+            kinds.setdefault((len(node.input), *(each.name for each in node.attribute)), case)
+    return [(operator, list(kinds.values())) for operator, kinds in found.items()]
 
 
 @pytest.mark.full
-def test_only_the_cases_of_one_random_draw_are_left_out():
-    assert len(node_cases.load()) - len(cases()) == 10
+def test_all_that_is_left_out_is_ten_random_draws_a_refusal_and_a_rounding():
+    assert len(node_cases.load()) - len(cases()) == 12
+    node_cases.check_values(replace(node_cases.load()[ROUNDED], rtol=2**-9))
+    with pytest.raises(EshkolError, match="dilated window that overhangs"):
+        node_cases.check_values(node_cases.load()[REFUSED])
 
 
 @pytest.mark.full
@@ -60,13 +76,32 @@ def test_each_case_passes_and_survives_the_round_trip(shard, tmp_path):
 
 
 def check_gradients(case):
-    node_cases.check_gradients(case, node_cases.backend.prepare(case.model).model)
+    case = node_cases.in_floats(case)
+    return node_cases.check_gradients(case, node_cases.backend.prepare(case.model).model)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("shard", range(4))
-def test_each_operator_has_the_gradient_of_differences(shard):
-    assert failures(check_gradients, first_of_each_kind()[shard::4]) == {}
+def test_each_operator_has_the_gradient_and_the_first_opset_that_the_docs_say(shard, tmp_path):
+    wrong = {}
+    for operator, chosen in by_operator()[shard::4]:
+        has_slope = any(list(map(check_gradients, chosen)))
+        if has_slope != (manual.gradient(operator) == "yes") and operator not in WITHOUT_FLOATS:
+            wrong[operator] = "gradient"
+        if min(first_opset(case, tmp_path) for case in chosen) != manual.first_export(operator):
+            wrong[operator] = "export"
+    assert wrong == {}
+
+
+def first_opset(case, folder):
+    model, opset = node_cases.backend.prepare(case.model).model, 17
+    while True:
+        try:
+            model.export(folder / "export.onnx", opset=opset, force=True)
+        except EshkolError as refusal:
+            opset = int(re.fullmatch(r"export with --opset (\d+)", refusal.hint)[1])
+        else:
+            return opset
 
 
 @pytest.mark.exhaustive

@@ -88,3 +88,12 @@ def test_inspect_says_whether_a_file_will_port(mystery, cli, tmp_path):
     ]
     (tmp_path / "ops.esk").write_text("(define (SoftClip x :in-scale s) (tanh (* x s)))")
     assert re.match(r"ports +yes", cli("inspect m.onnx --ops ops.esk").out)
+
+
+def test_a_local_function_keeps_its_own_opset(tmp_path):
+    original = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (float[2, 3] x) => (float[2, 1] y) { y = local.RowMean(x) }
+        <domain: "local", opset_import: ["": 13]>
+        RowMean (x) => (y) { y = ReduceMean <axes = [1]> (x) }""")
+    onnx.save(original, tmp_path / "m.onnx")
+    assert_allclose(import_model(tmp_path / "m.onnx")({"x": X})["y"], X.mean(1)[:, None], 1e-6)

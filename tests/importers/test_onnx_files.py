@@ -150,26 +150,10 @@ def test_each_shared_broken_file_gets_its_message(name, pattern, kind):
     assert re.search(pattern, refusal(SHARED / "onnx" / "broken" / name), re.IGNORECASE), kind
 
 
-# These need operators that the importer refuses by name.
-UNSUPPORTED = {
-    "if_outer_scope": "If",
-    "loop_outer_scope": "Loop",
-    "lstm_bidirectional_lens": "LSTM",
-    "ms_fused_ops": "com.microsoft",
-    "nms": "NonMaxSuppression",
-    "nonzero": "NonZero",
-    "omitted_optionals": "GRU",
-    "qdq": "QuantizeLinear",
-}
-
-
 @needs_shared
 @pytest.mark.parametrize(("name", "tolerance"), shared_rows("cases/index.tsv")[1:])
-def test_each_shared_case_is_right_or_refused(name, tolerance, tmp_path):
+def test_each_shared_case_matches_and_survives_the_round_trip(name, tolerance, tmp_path):
     folder = SHARED / "onnx" / "cases" / name
-    if name in UNSUPPORTED:
-        assert UNSUPPORTED[name] in refusal(folder / "model.onnx")
-        return
     model = import_model(folder / "model.onnx")
     exported = export(model, tmp_path)
     for path in folder.glob("inputs*.npz"):

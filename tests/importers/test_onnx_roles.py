@@ -82,3 +82,9 @@ def test_import_names_its_guesses_and_the_source_can_overrule_them(cli, tmp_path
     assert "guessed the role constant for pe\n" in notes
     edit(tmp_path / "port", "(weight pe :role constant)", "(weight scale :role constant)")
     assert set(load("port").params) == {"pe", "w"}
+
+
+def test_what_only_makes_the_scales_of_a_resize_does_not_train(tmp_path):
+    body = """twice = Constant<value_floats = [1.0, 2.0, 1.0]>()  scales = Div(twice, factor)
+              y = Resize(x, , scales)"""
+    assert roles(model(body, "", factor=np.float32([1, 2, 1])), tmp_path) == {}

@@ -105,7 +105,6 @@ CASES = [
         opset=19,
         kernel_shape=[3, 2],
         strides=[3, 3],
-        dilations=[2, 1],
         ceil_mode=1,
         count_include_pad=1,
     ),

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,7 +13,8 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 from eshkol_import_onnx import backend, runtime
-from eshkol_lang.tensors import dtypes
+from eshkol_port.verification.cases import are_finite
+from eshkol_port.verification.flattening import as_flat
 from eshkol_port.verification.runs import Runs
 
 
@@ -98,37 +100,59 @@ def check_round_trip(case, model, folder):
 
 
 def check_gradients(case, model):
-    """Compare reverse mode with differences in float64. Return whether there was a slope.
-
-    The inputs are moved a little first, because many cases sit on a kink or a tie.
-    """
-    inputs, _ = next(data_sets(case))
+    """Compare reverse mode with differences in float64. Return whether there was a slope."""
     random = np.random.default_rng(0)
     with jax.enable_x64(True):
-        runs = Runs(model, inputs)
-        moved = {key: _off_kinks(np.asarray(runs.point[key]), random) for key in runs.keys}
-        point = {**runs.point, **moved}
+        runs = Runs(*as_flat(model, next(data_sets(case))[0]))
+        point = _off_kinks(runs, random)
         factors = {
             name: np.where(np.isfinite(y), random.normal(size=y.shape), 0)
             for name, y in runs.outputs(point).items()
-            if isinstance(y, np.ndarray) and dtypes.is_float(y.dtype)
+            if y.dtype == float
         }
-        if not (moved and factors):
+        if not (runs.keys and factors):
             return False
 
         def total(key, x):
-            outputs = runs.outputs({**point, key: x})
+            outputs = runs.outputs({**point, key: np.asarray(x)})
             return sum((np.where(f, outputs[name], 0) * f).sum() for name, f in factors.items())
 
         gradients, slopes = runs.gradients(point, factors), []
-        for key, x in moved.items():
-            step = 1e-6 * random.normal(size=x.shape) * np.where(np.isfinite(x), abs(x) + 1e-2, 0)
+        for key in runs.keys:
+            x = point[key]
+            step = 1e-6 * random.normal(size=x.shape) * (abs(x) + 1e-2)
             expected = (total(key, x + step) - total(key, x - step)) / 2
             rounding = 1e-13 * (1 + abs(total(key, x)))
-            slopes.append(np.sum(np.where(step, gradients[key], 0) * step))
+            slopes.append(np.sum(gradients[key] * step))
             assert_allclose(slopes[-1], expected, 1e-5, rounding, equal_nan=False, err_msg=key.name)
     return any(slopes)
 
 
-def _off_kinks(x, random):
-    return x * random.uniform(0.99, 1, x.shape) + random.uniform(1e-3, 2e-3, x.shape) * (x == 0)
+def _off_kinks(runs, random):
+    """Many cases sit on a kink, a tie or an infinity. Move up, or down if the domain ends there."""
+    for way in (1, -1):
+        point = dict(runs.point)
+        for key in runs.keys:
+            x = np.asarray(point[key], float)
+            x = np.where(np.isfinite(x), x, random.normal(size=x.shape))
+            point[key] = np.asarray(x + random.uniform(1e-3, 5e-3, x.shape) * (way * x + (x == 0)))
+        if are_finite(runs.outputs(point)):
+            break
+    return point
+
+
+def in_floats(case):
+    """Return a case whose integer data are floats, if its one operator takes those too."""
+    (model := onnx.ModelProto()).CopyFrom(case.model)
+    node, *others = model.graph.node
+    if others or node.domain or not node.input or len(node.input) != len(model.graph.input):
+        return case
+    formal = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).inputs
+    inputs = list(next(data_sets(case))[0].values())
+    for position, value in enumerate(model.graph.input):
+        parameter, x = formal[min(position, len(formal) - 1)], inputs[position]
+        is_data = parameter.type_str == formal[0].type_str and "tensor(float)" in parameter.types
+        if is_data and isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+            inputs[position] = x.astype("float32")
+    return replace(case, model=model, data_sets=[(inputs, [])])

@@ -15,7 +15,7 @@ from eshkol_lang.errors import site
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import rules
-from eshkol_lang.tensors.abstract import Abstract, type_of
+from eshkol_lang.tensors.abstract import Abstract, concrete, type_of
 from eshkol_lang.tensors.containers import Container, instance
 from eshkol_lang.tensors.op import Call, current_handler, handling
 from eshkol_lang.tensors.sizes import Size
@@ -108,6 +108,8 @@ def _given_back(call: Call) -> Abstract | None:
         return call["x"]
     if op is ops.permute and list(call["order"]) == sorted(range(call["x"].ndim)):
         return call["x"]
+    if op is ops.where and (test := concrete(call["test"])) is not None and test.size:
+        return call["then"] if test.all() else None if test.any() else call["otherwise"]
     if op is ops.concat and len(call["tensors"]) == 1:
         return call["tensors"][0]
     if op in (ops.multiply, ops.divide) and _is_one(call["b"]):

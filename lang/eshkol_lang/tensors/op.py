@@ -41,6 +41,7 @@ XLA = "eshkol/xla"
 
 # A constant this small is computed while tracing, so that it can still serve as a size.
 _SMALL_CONSTANT = 64
+_JOINING = ("concat", "stack", "pad", "tile")
 
 
 class Op:
@@ -198,6 +199,8 @@ def compute(call: Call) -> Any:
     """Return what the op's JAX function gives, without asking its rule."""
     if any(tensor.dtype == dtypes.STRING for _, tensor in call.tensors()) and call.op.module == XLA:
         return _on_strings(call)
+    if call.op.name in _JOINING and any(dtypes.width(x.dtype) == 2 for _, x in call.tensors()):
+        return _on_bytes(call)
     arguments = call.map_tensors(
         lambda _, x: x if x.dtype == dtypes.STRING else jnp.asarray(x)
     ).arguments
@@ -206,6 +209,12 @@ def compute(call: Call) -> Any:
         return call.op.function(*positional, **arguments)
     except rules.Mismatch as objection:
         raise call.error("shape-mismatch", str(objection), objection.hint) from None
+
+
+def _on_bytes(call: Call) -> Any:
+    """XLA ends the process on joining or padding integers of 2 bits."""
+    result = compute(call.map_tensors(lambda _, x: x.astype(dtypes.carrier(x.dtype))))
+    return result.astype(call.result_type().dtype)
 
 
 def _on_strings(call: Call) -> Any:
