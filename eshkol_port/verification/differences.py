@@ -153,5 +153,7 @@ def random_factors(
     factors = {}
     for name, y in outputs.items():
         drawn = (np.floor(random.standard_normal(y.shape) * 16) + 0.5) / 16
+        if y.size and not drawn.sum():  # That would hide the gradient of a bias.
+            drawn.flat[0] *= -1
         factors[name] = np.where(np.isfinite(y), drawn, 0)
     return factors

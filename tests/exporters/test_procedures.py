@@ -98,8 +98,7 @@ def test_a_size_that_the_code_fixes_is_not_declared_free(program):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        ("(lambda (x) (if (> (sum x) 0) x (- x)))", "a branch depends"),
-        ("(lambda (x) (+ x (randn [2])))", "random draw"),
+        ("(lambda (x) (display x) x)", "display has an effect"),
         ("(gradient (lambda (x) (sum ((custom-vjp sin (lambda (x g) [g])) x))))", "custom rule"),
         ("(lambda (x) (svd (stack [x x])))", "no counterpart"),
     ],

@@ -94,7 +94,7 @@ def test_integers_of_two_bits_can_be_joined(name, evaluate):
     joined = evaluate(f"""(require eshkol/xla)
         (define x (cast (tensor [1 0] :dtype i8) {name}))
         (concat [x x])""")
-    assert_same_bits(np.asarray(joined), np.array([1, 0, 1, 0], dtypes.BY_NAME[name]))
+    assert_same_bits(joined.array, np.array([1, 0, 1, 0], dtypes.BY_NAME[name]))
 
 
 def test_an_input_too_large_for_a_float_without_infinity_is_refused(tmp_path):

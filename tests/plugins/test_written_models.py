@@ -50,7 +50,7 @@ def test_the_layers_export_with_free_sizes(tmp_path):
     ("body", "expected"),
     [
         ("(car (svd x))", "svd has no counterpart"),
-        ("(cast (cast x f8) f32)", "f8 cannot be exported"),
+        ("(real (cast x c64))", "c64 cannot be exported"),
     ],
 )
 def test_what_onnx_lacks_is_refused_by_name(body, expected, tmp_path):
