@@ -32,8 +32,8 @@ WORD = r"""[^\s()\[\]{}";|`,'][^\s()\[\]{}";|`,]*"""
 
 _BOOLEANS = {"#t": True, "#true": True, "#f": False, "#false": False}
 _TOKEN = re.compile(
-    rf"""(?P<blank> \s+ | ;[^\n]* | \A\#![/ ][^\n]* )
-       | (?P<comment> \#\| )
+    rf"""(?P<blank> \s+ )
+       | (?P<comment> ;[^\n]* | \A\#![/ ][^\n]* | \#\| )
        | (?P<open> [(\[{{] | \#\( | \#u8\( )
        | (?P<close> [)\]}}] )
        | (?P<prefix> ' | ` | ,@ | , | \#; | \#[0-9]+= )
@@ -94,7 +94,9 @@ def read_from(source: Source, position: int, *, as_data: bool = False) -> Iterat
     """
     pending: list[_Open] = []
     labels: dict[str, Any] = {}
-    for kind, span in _tokens(source, position):
+    for kind, span in tokens(source, position):
+        if kind == "comment":
+            continue
         if kind in ("open", "prefix"):
             if len(pending) == MAX_NESTING and not as_data:
                 raise _error(span, f"forms nest more than {MAX_NESTING} deep here")
@@ -152,16 +154,18 @@ def _tie(datum: Any, stand_in: _Unfinished) -> None:
             waiting += place.contents()
 
 
-def _tokens(source: Source, position: int) -> Iterator[tuple[str, Span]]:
+def tokens(source: Source, position: int = 0) -> Iterator[tuple[str, Span]]:
+    """Yield the kind and the place of each token and comment that follows `position`."""
     while position < len(source.text):
         token = _TOKEN.match(source.text, position)
         if token is None:
             span = Span(source, position, position + 1)
             raise IncompleteInput("syntax", f"this {span.text} is never closed", span=span)
-        span, position = Span(source, *token.span()), token.end()
-        if token.lastgroup == "comment":
-            position = _comment_end(span)
-        elif token.lastgroup != "blank":
+        span = Span(source, *token.span())
+        if token[0] == "#|":
+            span = Span(source, position, _comment_end(span))
+        position = span.end
+        if token.lastgroup != "blank":
             yield str(token.lastgroup), span
 
 
