@@ -11,7 +11,7 @@ import typer
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli import convert, describe, repl, run, train, verify
+from eshkol_port.cli import convert, describe, fmt, repl, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "export": convert.export,
     "repl": repl.repl,
+    "fmt": fmt.fmt,
     "inspect": describe.inspect,
     "plugins": describe.plugins,
 }
