@@ -41,9 +41,9 @@ def as_pytree(weights: Mapping[str, Any]) -> Any:
     return _nest(_tree(weights), "", lambda array: array, list, lambda fields, _: fields)
 
 
-def as_record(weights: Mapping[str, Any]) -> Any:
-    """Return the `p` that a model's source reads."""
-    return _nest(_tree(weights), "p", Tensor, make_list, Record)
+def as_record(weights: Mapping[str, Any], name: str = "p") -> Any:
+    """Return the `p` that a model's source reads, or another parameter that holds tensors."""
+    return _nest(_tree(weights), name, Tensor, make_list, Record)
 
 
 def flatten(tree: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import OrderedDict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -36,9 +36,30 @@ from eshkol_port.model.staged import Staged
 from eshkol_port.registry import Plugins
 
 
-def _input(outside: str, name: str, forward: Closure) -> Input:
-    wrappers, pattern = forward.code.wrapped_types.get(name) or ((), forward.code.types.get(name))
-    return Input(outside, pattern, wrappers)
+def _inputs(name: str, forward: Closure, outside: Mapping[str, str]) -> dict[str, Input]:
+    """Return the inputs that a parameter stands for, by their dotted names in the source."""
+    types = forward.code.types
+    if held := [path for path in types if path.startswith(f"{name}.")]:
+        return {path: Input(outside.get(path, path), types[path]) for path in held}
+    wrappers, pattern = forward.code.wrapped_types.get(name) or ((), types.get(name))
+    return {name: Input(outside.get(name, name), pattern, wrappers)}
+
+
+def _in_original_order(found: dict[str, Any], original: Collection[str]) -> dict[str, Any]:
+    """Gathering tensors in lists may have changed their order."""
+    is_gathered = found.keys() == set(original) and any("." in name for name in found)
+    return {name: found[name] for name in original} if is_gathered else found
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield an output, or by their dotted names those in a record or in a list of records."""
+    if isinstance(value, List) and {type(item) for item in value} == {Record}:
+        value = Record({str(position): item for position, item in enumerate(value)})
+    if not isinstance(value, Record):
+        yield name, value
+        return
+    for field, item in value.fields.items():
+        yield from _fields(f"{name}.{field}" if name else field, item)
 
 
 class Program:
@@ -65,10 +86,12 @@ class Program:
             raise EshkolError("model", f"{main.name} provides no forward function", hint=hint)
         self.forward = forward
         self.declarations = interpreter.weights
-        self.inputs = [
-            _input(port.provenance.inputs.get(name, name), name, forward)
+        self._parameters = {
+            name: _inputs(name, forward, port.provenance.inputs)
             for name in forward.code.required[1:]
-        ]
+        }
+        inputs = {path: x for each in self._parameters.values() for path, x in each.items()}
+        self.inputs = list(_in_original_order(inputs, port.provenance.inputs).values())
         self.staged = Staged(self.evaluate)
 
     def _find_source(self, name: str, requirer: Source) -> Source | None:
@@ -83,9 +106,7 @@ class Program:
 
         Random draws start from `key`, or from the seed 0, unless a training step makes them.
         """
-        arguments = [
-            False if inputs[x.name] is None else boxed(inputs[x.name]) for x in self.inputs
-        ]
+        arguments = [self._argument(name, inputs) for name in self._parameters]
         site.span = self.forward.code.span
         with nullcontext() if "training" in modes.current() else random.generating(key):
             result = machine.call(self.forward, paths.as_record(weights), *arguments)
@@ -93,9 +114,16 @@ class Program:
             raise self._bad_result("forward returns no output")
         return OrderedDict((name, self._array(name, value)) for name, value in named)
 
+    def _argument(self, name: str, inputs: Mapping[str, Any]) -> Any:
+        given = {path: inputs[each.name] for path, each in self._parameters[name].items()}
+        if name not in given:
+            return paths.as_record({p.removeprefix(f"{name}."): x for p, x in given.items()}, name)
+        return False if given[name] is None else boxed(given[name])
+
     def _named(self, result: Any) -> list[tuple[str, Any]]:
         if isinstance(result, Record):
-            return [(self._output_names.get(f, f), value) for f, value in result.fields.items()]
+            fields = _in_original_order(dict(_fields("", result)), self._output_names)
+            return [(self._output_names.get(f, f), value) for f, value in fields.items()]
         several = result.items if isinstance(result, Values) else result
         values = list(several) if isinstance(several, List | tuple) else [result]
         names = list(self._output_names.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from eshkol_lang.syntax.forms import Atom, Form, Group, starts_with
 from eshkol_lang.syntax.layout import flat, must_break
@@ -18,12 +18,14 @@ _EXPRESSION_WIDTH = 76
 class Variable:
     """Stands in an `Atom` until it is named. One that `stays` is never nested in its reader.
 
-    A parameter, of the function or of a `lambda` or a loop in it, has no value.
+    A parameter, of the function or of a `lambda` or a loop in it, has no value. Nor has one of
+    the `parts` of another, which name the elements of a list.
     """
 
     wanted: str
     value: Form | None = None
     stays: bool = False
+    parts: list[Variable] = field(default_factory=list)
 
     def __str__(self) -> str:
         return self.wanted
@@ -31,13 +33,13 @@ class Variable:
 
 @dataclass(frozen=True)
 class Element:
-    """One element of a variable that holds a list."""
+    """What lies at a dotted `path` in a variable that holds a list or a record."""
 
     variable: Variable
-    position: int
+    path: str
 
     def __str__(self) -> str:
-        return f"{self.variable}.{self.position}"
+        return f"{self.variable}.{self.path}"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def assemble(variables: Sequence[Variable], result: Form) -> Form:
     def nest(expression: Form) -> Form:
         """Put in the values that only this expression reads, shortest first, while they fit."""
         is_bare = isinstance(expression, Atom) and isinstance(expression.value, Variable)
+        if len(flat(_first_part(expression))) > 2 * _EXPRESSION_WIDTH:
+            return expression
         deferred = _read_later(expression)
         candidates = [
             v for v in _reads(expression) if v in bound and uses[v] == 1 and v not in deferred
@@ -77,7 +81,12 @@ def assemble(variables: Sequence[Variable], result: Form) -> Form:
         assert variable.value is not None
         bound[variable] = nest(variable.value)
     result = nest(result)
-    bindings = Group(tuple(brackets(binding(each), value) for each, value in bound.items()))
+
+    def target(variable: Variable) -> Form:
+        parts = [binding(part) if uses[part] else name("_") for part in variable.parts]
+        return brackets(*parts) if parts else binding(variable)
+
+    bindings = Group(tuple(brackets(target(each), value) for each, value in bound.items()))
     return form("let*" if len(bound) > 1 else "let", bindings, result) if bound else result
 
 
@@ -128,8 +137,8 @@ class Naming:
         match expression:
             case Atom(value=Variable() as variable) | Atom(value=_Binding(variable)):
                 return name(self.names[variable])
-            case Atom(value=Element(variable, position)):
-                return name(f"{self.names[variable]}.{position}")
+            case Atom(value=Element(variable, path)):
+                return name(f"{self.names[variable]}.{path}")
             case Group(items=[_, Group() as bindings, body]) if _is_let(expression):
                 self._name_in_turn(bindings, body)
             case Group(items=[_, *header, body]) if _binds(expression):
@@ -153,8 +162,8 @@ class Naming:
             for read in _reads(value):
                 if read in self.names and last_reader[read] is value:
                     free.release(self.names[read], keeping=self.reserved)
-            (variable,) = _bound_by([bound])
-            self.names[variable] = free.claim(variable.wanted, "out", "-")
+            for variable in _bound_by(bound.items if isinstance(bound, Group) else [bound]):
+                self.names[variable] = free.claim(variable.wanted, "out", "-")
 
 
 def _is_let(expression: Form) -> bool:

@@ -1,74 +1,74 @@
-"""Writing nodes as the body of one Eshkol function."""
+"""Writing steps as the body of one Eshkol function."""
 
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.ops.attention import attention
 from eshkol_lang.syntax.forms import Atom, Form
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_lang.tensors.containers import ListType, OptionalType, Unranked, full_type
-from eshkol_lang.tensors.op import XLA, Call
+from eshkol_lang.tensors.op import Call
 from eshkol_lang.tensors.sizes import Size
-from eshkol_port.porting import flow, names
-from eshkol_port.porting.bodies import Element, Naming, Variable, assemble
+from eshkol_port.porting import flow
+from eshkol_port.porting.bodies import Element, Variable, assemble
 from eshkol_port.porting.names import WEIGHTS
-from eshkol_port.porting.spelling import brackets, form, name, spell_call, spell_tensor
-from eshkol_port.porting.weights import Path
+from eshkol_port.porting.nouns import KEPT, STREAM
+from eshkol_port.porting.sharing import Function, Sharing
+from eshkol_port.porting.spelling import form, name, spell_call, spell_tensor
+from eshkol_port.porting.steps import Block, Path, Step, nodes_in
+from eshkol_port.porting.templates import Site
+
+_MOST_NAMED_PARTS = 4
 
 
+@dataclass
 class Surroundings:
-    """What every function of one port shares."""
+    """What every function of one port shares. `reserved` are the names that nothing may hide."""
 
-    def __init__(
-        self, graph: Graph, paths: Mapping[Abstract, Path], sizes: Mapping[Size, str]
-    ) -> None:
-        self.paths, self.sizes = paths, sizes
-        self.modules = [XLA, *sorted({op.module for op in graph.ops()} - {XLA})]
-        self.reserved = [*sizes.values(), *(op.name for op in graph.ops() if op.module != XLA)]
-        self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
-        for node, needed in (pair for each in graph.graphs() for pair in each.needs().items()):
-            for value in needed:
-                self.readers[value].append(node)
-        self.children: defaultdict[Path, set[str]] = defaultdict(set)
-        for path in paths.values():
-            for length in range(len(path)):
-                self.children[path[:length]].add(path[length])
-
-    def home(self, nodes: Iterable[Node], scope: Sequence[str]) -> Path:
-        """Return the path that holds all the weights of `nodes`: if it can be, that of `scope`."""
-        used = (self.paths[v][:-1] for node in nodes for v in node.operands if v in self.paths)
-        shared = names.common_start(used)
-        ends = [n for n in range(2, len(shared) + 1) if shared[n - 2 : n] == tuple(scope[-2:])]
-        return shared[: ends[-1]] if ends else shared
+    sharing: Sharing
+    nouns: Mapping[Value, str]
+    readers: Mapping[Value, Sequence[Node | None]]
+    reserved: list[str]
+    titles: dict[Function, str] = field(default_factory=dict)
+    fields: dict[Function, list[str]] = field(default_factory=dict)
 
 
 class FunctionWriter:
-    """`home` is the path of the weights that the function gets as `p`."""
+    """`size_names` are those that the signature binds, and `numbers` its other parameters."""
 
     def __init__(
-        self, around: Surroundings, parameters: Mapping[Value, str], home: Path = (), depth: int = 0
+        self,
+        around: Surroundings,
+        block: Block,
+        references: Mapping[Value, Variable | Element],
+        size_names: Mapping[Extent, str],
+        numbers: Mapping[Site, Variable],
     ) -> None:
-        self.around, self.home, self.depth = around, home, depth
-        self.references: dict[Value, Variable | Element] = {
-            value: Variable(text) for value, text in parameters.items()
-        }
-        self.parameters = dict(parameters)
-        self.extents = Extents(parameters)
-        self.measured: set[Value] = set()
+        self.around, self.block, self.size_names = around, block, size_names
+        self.references, self.extents = dict(references), Extents(block.inputs)
         self.variables: list[Variable] = []
+        self._numbers: dict[Step, dict[tuple[Any, ...], Variable]] = {}
+        for (step, parameter, position), variable in numbers.items():
+            self._numbers.setdefault(step, {})[parameter, *position] = variable
+        self._nodes = nodes = set(nodes_in([block]))
+        self._written: set[Node] = set()
+        self._stream = next((x for x, given in references.items() if str(given) == STREAM), None)
+        self._heads = {x for node in nodes if node.op is attention for x in node.operands[:3]}
 
     def weights(self, path: Path) -> Form:
-        return name(".".join((WEIGHTS, *path[len(self.home) :])))
+        return name(".".join((WEIGHTS, *path[len(self.block.home) :])))
 
     def tensor(self, value: Value) -> Form:
-        if isinstance(value, Abstract) and value in self.around.paths:
-            return self.weights(self.around.paths[value])
+        if isinstance(value, Abstract) and value in self.block.owns:
+            return self.weights(self.around.sharing.paths[value])
         return Atom(self.references[value])
 
     def size(self, size: Size) -> Form:
@@ -79,35 +79,94 @@ class FunctionWriter:
             return Atom(recipe)
         if not isinstance(recipe, Extent):
             return form(recipe.operator, *map(self._computed, recipe.operands))
-        value = recipe.value
-        if recipe.axis is None or isinstance(value, Size):
-            return self.tensor(value)
-        size = value.shape[recipe.axis]
-        if value in self.parameters and isinstance(size, Size) and size in self.around.sizes:
-            self.measured.add(value)
-            return name(self.around.sizes[size])
-        return form("shape", self.tensor(value), Atom(recipe.axis))
+        if recipe.axis is None:
+            return self.tensor(recipe.value)
+        if recipe in self.size_names:
+            return name(self.size_names[recipe])
+        return form("shape", self.tensor(recipe.value), Atom(recipe.axis))
+
+    def number(self, step: Step, *place: Any) -> Form | None:
+        """Return the parameter that stands for one of a step's numbers, if there is one."""
+        variable = self._numbers.get(step, {}).get(place)
+        return variable and Atom(variable)
 
     def layer(self, fields: Mapping[str, str], call: Call) -> Form | None:
         given = {slot: call[slot] for slot in fields.values() if call[slot] is not None}
-        paths = {slot: self.around.paths.get(value, ()) for slot, value in given.items()}
+        if not self.block.owns.issuperset(given.values()):
+            return None
+        paths = {slot: self.around.sharing.paths[value] for slot, value in given.items()}
         homes = {path[:-1] for path in paths.values()}
-        if len(homes) != 1 or not all(p and fields.get(p[-1]) == slot for slot, p in paths.items()):
+        if len(homes) != 1 or any(fields.get(p[-1]) != slot for slot, p in paths.items()):
             return None
         home = homes.pop()
-        return self.weights(home) if len(self.around.children[home]) == len(given) else None
+        return self.weights(home) if len(self.around.sharing.children[home]) == len(given) else None
 
     def add_node(self, node: Node) -> None:
+        call = node.call
+        if node in self._numbers:
+            given = call.arguments.items()
+            call = Call(node.op, {key: self._passed(value, node, key) for key, value in given})
         spell = flow.FORMS.get(node.op)
-        expression = spell(node, self) if spell else spell_call(node.call, self)
-        variable = Variable(self._name_for(node), expression)
-        if isinstance(results := flow.kept_results(node, self), list):
-            variable.stays = True
-            self.references |= {part: Element(variable, i) for i, part in enumerate(results)}
+        expression = spell(Node(call, node.result), self) if spell else spell_call(call, self)
+        results = flow.kept_results(node, self)
+        if isinstance(results, list):
+            self.add_several(node, results, expression)
         else:
-            self.references[results] = variable
+            self.add(node, results, expression)
+
+    def _passed(self, argument: Any, node: Node, *place: Any) -> Any:
+        """Return an argument with the function's parameters in the places of its numbers."""
+        if parameter := self.number(node, *place):
+            is_literal = isinstance(argument, Abstract)
+            return Abstract(argument.dtype, (), np.array(parameter)) if is_literal else parameter
+        if not isinstance(argument, tuple):
+            return argument
+        return tuple(self._passed(item, node, *place, i) for i, item in enumerate(argument))
+
+    def add(self, step: Step, value: Value, expression: Form, noun: str | None = None) -> None:
+        """Each operand of attention gets a line of its own, and so does a call on the stream."""
+        wanted = self._name(step, value, noun)
+        stays = value in self._heads or (wanted == STREAM and not isinstance(step, Node))
+        self.references[value] = variable = Variable(wanted, expression, stays)
         self.variables.append(variable)
-        self.extents.learn(results if isinstance(results, list) else [results])
+        self.extents.learn([value])
+
+    def add_several(
+        self, step: Step, values: Sequence[Value], expression: Form, noun: str | None = None
+    ) -> None:
+        variable = Variable("parts", expression, stays=True)
+        if len(values) > _MOST_NAMED_PARTS:
+            self.references |= {x: Element(variable, str(i)) for i, x in enumerate(values)}
+        else:
+            names = [self._name(step, x, None if i else noun) for i, x in enumerate(values)]
+            variable.parts = [*map(Variable, names)]
+            self.references |= zip(values, variable.parts, strict=True)
+        self.variables.append(variable)
+        self.extents.learn(values)
+
+    def add_with_record(self, step: Step, value: Value, expression: Form, title: str) -> Variable:
+        """Bind a list of the stream's new `value` and something else. Return that one's variable."""
+        self.add_several(step, [value], expression)
+        self.variables[-1].parts.append(record := Variable(title))
+        self.extents.learn(step.values)
+        return record
+
+    def _name(self, step: Step, value: Value, noun: str | None) -> str:
+        """A value is the stream if it takes the stream's place, or starts one."""
+        own, nodes = self.around.nouns[value], list(nodes_in([step]))
+        self._written.update(nodes)
+        is_float = type(value) is Abstract and dtypes.is_float(value.dtype)
+        is_plain = value is step.values[0] and not getattr(step, "subgraphs", ())
+        if own in KEPT or not (is_float and is_plain):
+            return own
+        readers = self.around.readers[self._stream] if self._stream else ()
+        is_live = any(node in self._nodes and node not in self._written for node in readers)
+        follows = not set(readers).isdisjoint(nodes)
+        starts = value in self.around.sharing.carried or not (isinstance(step, Node) or noun)
+        if is_live or not (follows or starts):
+            return noun or own
+        self._stream = value
+        return STREAM
 
     def inside(
         self,
@@ -123,57 +182,3 @@ class FunctionWriter:
             inner.add_node(node)
         outputs = [spell_tensor(value, inner) for value in graph.outputs.values()]
         return assemble(inner.variables, finish(outputs))
-
-    def add_value(self, value: Abstract, variable: Variable) -> None:
-        self.references[value] = variable
-        self.variables.append(variable)
-        self.extents.learn([value])
-
-    def _name_for(self, node: Node) -> str:
-        """Name a value for the outermost module that it leaves, or else for how it was made."""
-        readers = [user for value in node.values for user in self.around.readers[value] if user]
-        shared = len(names.common_start([node.scope, *(reader.scope for reader in readers)]))
-        left = [part for part in node.scope[max(shared, self.depth) :] if not part.isdigit()]
-        if node.subgraphs and not left:
-            return names.noun(node)
-        sources = [self._called(value) for value in node.operands if value.content is None]
-        if sources and all("mask" in source.lower() for source in sources):
-            return "mask"
-        if left:
-            return "attended" if left[0] == "self" else names.kebab(left[0])
-        if node.op in names.REARRANGING and sources:
-            return sources[0]
-        return "attended" if sources[:1] == ["probabilities"] else names.noun(node)
-
-    def _called(self, value: Abstract) -> str:
-        if value in self.around.paths:
-            return names.kebab(self.around.paths[value][-1])
-        reference = self.references[value]
-        return reference.wanted if isinstance(reference, Variable) else "part"
-
-    def define(self, title: str, result: Form, taken: Iterable[str], *, typed: bool) -> Form:
-        """Return the definition. Unless all are `typed`, only parameters that name a size are."""
-        given = {self.references[value]: text for value, text in self.parameters.items()}
-        naming = Naming(given, [*taken, *self.around.reserved])  # type: ignore[arg-type]
-        body = naming(assemble(self.variables, result))
-        signature = (
-            self._typed(value, text) if typed or value in self.measured else name(text)
-            for value, text in self.parameters.items()
-        )
-        return form("define", form(title, name(WEIGHTS), *signature), body)
-
-    def _typed(self, value: Value, text: str) -> Form:
-        assert isinstance(value, Abstract)
-        return brackets(name(text), name(":"), self._type(full_type(value)))
-
-    def _type(self, type_: Any) -> Form:
-        if isinstance(type_, OptionalType):
-            return form("Optional", self._type(type_.inner))
-        if isinstance(type_, ListType):
-            return form("List", self._type(type_.item))
-        extents = (
-            Atom(size) if isinstance(size, int) else name(self.around.sizes.get(size, "?"))
-            for size in getattr(type_, "shape", ())
-        )
-        shape = brackets(name("...")) if isinstance(type_, Unranked) else brackets(*extents)
-        return form("Tensor", name(dtypes.name_of(type_.dtype)), shape)

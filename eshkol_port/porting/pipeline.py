@@ -6,53 +6,37 @@ from collections.abc import Mapping
 
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.syntax.layout import lay_out
-from eshkol_lang.tensors.op import XLA
-from eshkol_lang.tensors.sizes import Size, Variable
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port import registry
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
-from eshkol_port.porting.blocks import find_blocks
-from eshkol_port.porting.composites import recognise_composites
-from eshkol_port.porting.functions import Surroundings
-from eshkol_port.porting.guards import guard_angles, guard_branches
 from eshkol_port.porting.module import ModuleWriter
-from eshkol_port.porting.names import Namespace, kebab, word
-from eshkol_port.porting.weights import absorb_transposes, choose_paths
-
-_BLOCK_DEPTHS = (1, 2)
+from eshkol_port.porting.parts import cut_parts
+from eshkol_port.porting.paths import complete_paths, given_paths
+from eshkol_port.porting.repeats import fold_repeats
+from eshkol_port.porting.steps import Block, Path, Wiring
+from eshkol_port.porting.weights import (
+    absorb_transposes,
+    count_out_positions,
+    tie_transposed_copies,
+)
+from eshkol_port.rewriting import rewrite
+from eshkol_port.rewriting.guards import guard_angles, guard_branches
 
 
 def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[str, str]) -> Port:
     """Return `graph` as source and weights. The graph is changed on the way."""
-    graph.remove_dead_nodes()
-    absorb_transposes(graph)
-    for each in graph.graphs():
-        recognise_composites(each)
-        guard_branches(each)
-        guard_angles(each)
-    paths = choose_paths(graph)
-    namespace, fields = Namespace(op.name for op in graph.ops() if op.module != XLA), Namespace()
-    inputs = {namespace.claim(outside, "input"): outside for outside in graph.inputs}
-    sizes = {
-        size: namespace.claim(outside, "size") for size, outside in _named_sizes(graph).items()
-    }
-    outputs = {fields.claim(outside, "output"): outside for outside in graph.outputs}
-    around = Surroundings(graph, paths, sizes)
-    title = Namespace(around.reserved).claim(kebab(title), "model", "-")
-    drafts = (
-        lay_out(
-            ModuleWriter(graph, around, inputs, outputs).write(title, find_blocks(graph, depth))
-        )
-        for depth in _BLOCK_DEPTHS
-    )
-    source = min(drafts, key=lambda text: text.count("\n")) + "\n"
+    _simplify(graph)
+    wiring, paths = Wiring(graph), given_paths(graph)
+    writer = ModuleWriter(_outline(wiring, paths), wiring, paths)
+    source = lay_out(writer.write(title)) + "\n"
     weights = {".".join(paths[value]): weight for value, weight in graph.weights.items()}
     modules = registry.installed().all("module")
     provenance = Provenance(
         original,
-        plugins=tuple(sorted({e.plugin for e in modules if e.name in around.modules})),
-        inputs=inputs,
-        outputs=outputs,
-        sizes={sizes[size]: outside for size, outside in _named_sizes(graph).items()},
+        plugins=tuple(sorted({e.plugin for e in modules if e.name in writer.modules})),
+        inputs=writer.inputs,
+        outputs=writer.outputs,
+        sizes=writer.sizes,
         weights={
             path: Outside(weight.name, weight.axes)
             for path, weight in weights.items()
@@ -65,12 +49,29 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
     )
 
 
-def _named_sizes(graph: Graph) -> dict[Size, str]:
-    free = (
-        size for value in graph.inputs.values() for size in value.shape if isinstance(size, Size)
-    )
-    return {
-        size: size.factor.name
-        for size in free
-        if isinstance(size.factor, Variable) and word(size.factor.name)
-    }
+def _simplify(graph: Graph) -> None:
+    graph.remove_dead_nodes()
+    unread = set(graph.unread_weights())
+    count_out_positions(graph)
+    tie_transposed_copies(graph)
+    absorb_transposes(graph)
+    rewrite(graph)
+    for each in graph.graphs():
+        guard_branches(each)
+        guard_angles(each)
+    users = graph.users()
+    for value, weight in list(graph.weights.items()):
+        if weight.role == "constant" and not users[value] and weight.name not in unread:
+            del graph.weights[value]  # It was a mask that an op now makes for itself.
+
+
+def _outline(wiring: Wiring, paths: dict[Abstract, Path]) -> Block:
+    """Return the whole graph as a block of blocks, having given each weight a path."""
+    graph = wiring.graph
+    steps = fold_repeats(wiring.nodes, wiring.outputs, wiring, paths)
+    complete_paths(steps, wiring, paths)
+    result, *extras = wiring.outputs or graph.outputs.values()
+    weights = list(graph.weights)
+    body = Block(steps, [*graph.inputs.values()], result, extras, weights, owns=set(weights))  # type: ignore[arg-type]
+    cut_parts(body, wiring, paths)
+    return body

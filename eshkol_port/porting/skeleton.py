@@ -8,7 +8,7 @@ import numpy as np
 
 from eshkol_lang.tensors.abstract import type_of
 from eshkol_port.model.port import SOURCE_FILE, Outside, Port, Provenance
-from eshkol_port.porting.weights import paths_for
+from eshkol_port.porting.paths import paths_for
 
 _SOURCE = """\
 ;; The original held only weights. Write what they compute in `forward`, and give each input a

@@ -49,7 +49,7 @@ def spell_call(call: Call, context: Context) -> Form:
     if op is ops.full and call["value"].content is not None:
         return _filled(call["shape"], call["value"], context)
     if op is ops.arange and (call["start"], call["step"]) == (0, 1):
-        return form("arange", _setting(call["stop"], context), *_dtype_option(call["dtype"]))
+        return form("arange", spell_setting(call["stop"], context), *_dtype_option(call["dtype"]))
     layer = context.layer(op.fields, call) if op.fields else None
     positional: list[Form] = []
     options: list[Form] = []
@@ -78,7 +78,7 @@ def _is_default(value: Any, default: Any) -> bool:
 def _argument(call: Call, parameter: Parameter, context: Context) -> Form:
     value = call[parameter.name]
     if parameter.kind is None or value is None:
-        return _setting(value, context, text="a string" in parameter.expects)
+        return spell_setting(value, context, text="a string" in parameter.expects)
     if isinstance(value, tuple):
         return brackets(*(spell_tensor(item, context) for item in value))
     if value.content is not None and _takes_dtype(call, parameter, value):
@@ -116,7 +116,7 @@ def _filled(shape: tuple, value: Abstract, context: Context) -> Form:
         repr(value.content.item())
     )
     fill = [] if word else [_elements(value.content, context)]
-    return form(word or "full", _setting(shape, context), *fill, *_dtype_option(value.dtype))
+    return form(word or "full", spell_setting(shape, context), *fill, *_dtype_option(value.dtype))
 
 
 def _dtype_option(dtype: dtypes.DType) -> list[Form]:
@@ -127,12 +127,14 @@ def _elements(content: np.ndarray, context: Context) -> Form:
     if content.ndim:
         return brackets(*(_elements(content[i, ...], context) for i in range(len(content))))
     element = content.item() if content.dtype.hasobject else dtypes.shortest(content)
-    return _setting(element, context, text=True)
+    return spell_setting(element, context, text=True)
 
 
-def _setting(value: Any, context: Context, *, text: bool = False) -> Form:
+def spell_setting(value: Any, context: Context, *, text: bool = False) -> Form:
+    if isinstance(value, Atom):  # A parameter of the function stands for it.
+        return value
     if isinstance(value, tuple):
-        return brackets(*(_setting(item, context, text=text) for item in value))
+        return brackets(*(spell_setting(item, context, text=text) for item in value))
     if isinstance(value, Size):
         return context.size(value)
     if isinstance(value, np.dtype):

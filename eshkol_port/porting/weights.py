@@ -1,29 +1,60 @@
-"""Each weight's layout and path."""
+"""Which stored tensors are one weight, and how each is laid out."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Graph, Node, Weight
-from eshkol_lang.tensors import rules
+from eshkol_lang.ops.inference import abstracted
+from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.porting.names import word
+from eshkol_port.porting.paths import made_up
 
-Path = tuple[str, ...]
-
-# Names that exporters make up for a tensor that they computed ahead of time.
-_ANONYMOUS = re.compile(
-    r"onnx::.*|\d+|.*_output_\d+|_?(v|val|t|const|constant|transpose|permute)_\d+|.*\.weight_bias",
-    re.IGNORECASE,
-)
-_RESERVED = ("__metadata__",)
+_FEWEST_DISTINCT = 8
 
 
-def is_anonymous(name: str) -> bool:
-    return _ANONYMOUS.fullmatch(name) is not None
+def tie_transposed_copies(graph: Graph) -> None:
+    """Exporters store a tied weight twice if one reader wants it transposed. The named one stays.
+
+    Learned numbers do not agree by chance, but zeros and identity matrices do.
+    """
+    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    users, kept = graph.users(), defaultdict[Hashable, list[Abstract]](list)
+
+    def claim(value: Abstract) -> tuple[bool, bool]:
+        is_table = any(node and node.op is ops.gather for node in users[value])
+        return graph.weights[value].name in anonymous, not is_table
+
+    matrices = (x for x in graph.weights if x.ndim == 2 and dtypes.is_float(x.dtype) and users[x])
+    for value in sorted(matrices, key=claim):
+        weight = graph.weights[value]
+        array = np.asarray(weight.array)
+        copies = (graph.weights[x] for x in kept[_mark(array.T)])
+        twins = (
+            x
+            for x, each in zip(kept[_mark(array.T)], copies, strict=True)
+            if _is_transpose(weight, each)
+        )
+        if twin := next(twins, None):
+            del graph.weights[value]
+            graph.nodes.insert(0, Node(abstracted(ops.transpose.bind(twin)), value))
+        else:
+            kept[_mark(array)].append(value)
+
+
+def _mark(matrix: np.ndarray) -> Hashable:
+    return matrix.dtype, matrix.shape, matrix[:4, :4].tobytes()
+
+
+def _is_transpose(weight: Weight, other: Weight) -> bool:
+    array = np.asarray(weight.array)
+    is_learned = len(np.unique(array[:64, :64])) >= _FEWEST_DISTINCT
+    is_tied = is_learned and weight.role == other.role and np.array_equal(array.T, other.array)
+    return is_tied and not np.array_equal(array, other.array)
 
 
 def absorb_transposes(graph: Graph) -> None:
@@ -47,67 +78,17 @@ def _transposes_matrix(node: Node) -> bool:
     return node.call["first"] % 2 != node.call["second"] % 2
 
 
-def choose_paths(graph: Graph) -> dict[Abstract, Path]:
-    """Return distinct paths that nest: from each weight's name, or else from where it is used."""
-    wanted = {v: _parts(w.name) for v, w in graph.weights.items() if not is_anonymous(w.name)}
-    layers: Counter[str] = Counter()
-    users = graph.users()
-    for node in graph.all_nodes():
-        slots = [(p.name, v) for p, v in node.call.tensors() if v in graph.weights]
-        if any(value not in wanted for _, value in slots):
-            home = _home(node, [wanted[v] for _, v in slots if v in wanted and not users[v][1:]])
-            if not home:
-                layers[node.op.name] += 1
-                home = (f"{_noun(node)}_{layers[node.op.name]}",)
-            for slot, value in slots:
-                wanted.setdefault(value, (*home, _field(node, slot, graph.weights[value])))
-    taken = _Taken()
-    order = [*wanted, *(value for value in graph.weights if value not in wanted)]
-    return {v: taken.claim(wanted.get(v) or _parts(graph.weights[v].name)) for v in order}
-
-
-def paths_for(names: Sequence[str]) -> list[str]:
-    """Return distinct paths that nest, for names that may be anything and may repeat."""
-    taken = _Taken()
-    return [".".join(taken.claim(_parts(name))) for name in names]
-
-
-def _parts(name: str) -> Path:
-    parts = re.split(r"[./]", name.removesuffix(":0"))
-    return tuple(filter(None, map(word, parts))) or ("weight",)
-
-
-def _home(node: Node, siblings: Sequence[Path]) -> Path:
-    """Return the path of the layer that a node is: that of its own other weight, or its scope."""
-    if node.op.fields and siblings and siblings[0][-1] in node.op.fields:
-        return siblings[0][:-1]
-    return tuple(filter(None, map(word, node.scope)))
-
-
-def _noun(node: Node) -> str:
-    return word(node.op.name.replace("-", "_")) or "layer"
-
-
-def _field(node: Node, slot: str, weight: Weight) -> str:
-    fields = [field for field, parameter in node.op.fields.items() if parameter == slot]
-    if fields or weight.role != "trained":
-        return fields[0] if fields else "constant"
-    return "bias" if node.op is ops.add else "weight"
-
-
-class _Taken:
-    def __init__(self) -> None:
-        self.leaves: set[Path] = {_RESERVED}
-        self.branches: set[Path] = set()
-        self.suffixes: Counter[Path] = Counter()
-
-    def claim(self, wanted: Path) -> Path:
-        path: Path = ()
-        for part in wanted:
-            is_last, free = len(path) + 1 == len(wanted), part
-            while (*path, free) in self.leaves or (is_last and (*path, free) in self.branches):
-                self.suffixes[(*path, part)] += 1
-                free = f"{part}_{self.suffixes[(*path, part)] + 1}"
-            path = (*path, free)
-            (self.leaves if is_last else self.branches).add(path)
-        return path
+def count_out_positions(graph: Graph) -> None:
+    """Replace each table of 0, 1, 2 … that an exporter computed ahead of time by `arange`."""
+    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    for value, weight in list(graph.weights.items()):
+        is_folded = weight.name in anonymous or ("." not in weight.name and "arange" in weight.name)
+        if is_folded and value.dtype == dtypes.I64 and value.ndim:
+            count = value.shape[-1]
+            if np.array_equal(weight.array.ravel(), np.arange(count)):  # type: ignore[arg-type]
+                del graph.weights[value]
+                row = Abstract(value.dtype, (count,))
+                graph.nodes[:0] = [
+                    Node(ops.arange.bind(0, count, dtype=dtypes.I64), row),
+                    Node(ops.reshape.bind(row, value.shape), value),
+                ]

@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from eshkol_export_onnx import opsets
+from eshkol_export_onnx.finiteness import finite_values
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
-from eshkol_lang.graph.graph import Graph
+from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.graph.recorder import unchanged
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes
@@ -45,6 +46,7 @@ class GraphEmitter:
         self.taken = {*self.recorded.inputs, *self.recorded.outputs, *export.outside_weights()}
         self.counts: Counter[str] = Counter()
         self.lowering: set[Op] = set()
+        self._scope = ""
 
     def build(self, title: str) -> ir.Graph:
         self.graph.name = title
@@ -61,12 +63,19 @@ class GraphEmitter:
         self.values.update(zip(graph.inputs.values(), map(self._value, arguments), strict=True))
         self.extents.learn(graph.inputs.values())
         for node in graph.nodes:
+            self._scope = self._scope_of(node)
             try:
                 self._write(node.call, node.result)
             except EshkolError as error:
                 error.span = error.span or node.span
                 raise
         return list(graph.outputs.values())
+
+    def _scope_of(self, node: Node) -> str:
+        """Name a layer's nodes as PyTorch does. That names its weights if they have no names."""
+        weights = self.recorded.weights
+        paths = [weights[x].name.split(".")[:-1] for _, x in node.call.tensors() if x in weights]
+        return "/".join(["", *paths[0], ""]) if paths and paths[0] else ""
 
     def subgraph(
         self, inputs: Sequence[Abstract], write: Callable[[GraphEmitter], Sequence[Abstract]]
@@ -123,6 +132,10 @@ class GraphEmitter:
         operands = [None if each is None else self._value(each) for each in inputs]
         while operands and operands[-1] is None:
             operands.pop()
+        if op_type == "Transpose" and (inner := self._transposition(operands[0])):
+            order = [inner.attributes["perm"].value[axis] for axis in attributes["perm"]]
+            is_undone = order == sorted(order)
+            return inner.inputs[0] if is_undone else self.node(op_type, *inner.inputs, perm=order)
         if "." not in op_type:
             known = tuple(x.dtype if type(x) is Abstract else None for x in inputs)
             opsets.check_node(op_type, self.opset, known[: len(operands)], tuple(attributes))
@@ -139,13 +152,24 @@ class GraphEmitter:
                 settings,
                 domain=domain,
                 num_outputs=outputs or 1,
-                name=self._fresh(op_type),
+                name=self._scope + (name := self._fresh(op_type)),
             )
             for position, value in enumerate(node.outputs):
-                value.name = self._fresh(op_type) if position else node.name
+                value.name = self._fresh(op_type) if position else name
             self.graph.append(node)
             self.made[key] = list(node.outputs) if outputs else node.outputs[0]
         return self.made[key]
+
+    def _transposition(self, value: ir.Value | None) -> ir.Node | None:
+        node = value and value.producer()
+        return node if node and node.op_type == "Transpose" else None
+
+    def is_finite(self, value: Abstract) -> bool:
+        return value in self._finite
+
+    @cached_property
+    def _finite(self) -> set[Abstract]:
+        return finite_values(self.recorded)
 
     def _fresh(self, stem: str) -> str:
         while True:

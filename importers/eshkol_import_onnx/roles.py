@@ -13,7 +13,6 @@ from eshkol_import_onnx.regularities import is_mask, is_positional, is_regular
 from eshkol_lang.tensors import dtypes
 from eshkol_onnx_ops.schemas import full_name
 from eshkol_onnx_ops.table import FIXED_INPUTS, WEIGHT_INPUTS
-from eshkol_port.porting.weights import is_anonymous
 
 Slot = tuple[str, int]
 
@@ -75,8 +74,11 @@ _DYNAMO_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _DYNAMO_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
-def role_of(value: ir.Value, array: np.ndarray, model: ir.Model, *, is_initializer: bool) -> Role:
-    name, uses = value.name or "", set(_uses(value))
+def role_of(
+    value: ir.Value, name: str, array: np.ndarray, model: ir.Model, *, is_initializer: bool
+) -> Role:
+    """`name` is the value's, or empty if that was made up."""
+    uses = set(_uses(value))
     declared = value.metadata_props.get(_DYNAMO_KIND)
     if not dtypes.is_float(array.dtype) or array.size == 0 or uses & _MUST_BE_FIXED:
         return SETTING
@@ -128,7 +130,7 @@ def _names_only_state(model: ir.Model) -> bool:
 
 def _is_named_state(name: str, array: np.ndarray, model: ir.Model) -> bool:
     """Return whether an initializer's name is that of a parameter or a buffer of the original."""
-    if is_anonymous(name):
+    if not name:
         return False
     if _names_only_state(model) or _LAYER_NAME.search(name) or _SCALAR_NAME.search(name):
         return True

@@ -17,6 +17,7 @@ from eshkol_lang.ops.inference import LITERAL_LIMIT
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_onnx_ops.table import Unsupported
+from eshkol_port.porting.paths import made_up
 
 _CONSTANT_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": dtypes.STRING}
 
@@ -33,6 +34,10 @@ class Storage:
         self._arrays: dict[ir.Value, np.ndarray] = {}
         self._weights: dict[Hashable, Abstract] = {}
         self._names: set[str] = set()
+        stored = model.content.graph.initializers.items()
+        self._serials = made_up(
+            {name: len(x.const_value.shape) for name, x in stored if x.const_value}
+        )
 
     def initializer(self, value: ir.Value) -> Abstract:
         if value not in self._arrays:
@@ -83,7 +88,8 @@ class Storage:
             raise Unsupported("strings that are not UTF-8, or too few or many of them") from None
 
     def _stored(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> Abstract:
-        role = role_of(value, array, self.model.content, is_initializer=is_initializer)
+        name = "" if made_up({str(value.name): 0}) or value.name in self._serials else value.name
+        role = role_of(value, name or "", array, self.model.content, is_initializer=is_initializer)
         return self._in_role(value, str(value.name), array, role)
 
     def _in_role(self, key: Hashable, name: str, array: np.ndarray, role: Role) -> Abstract:

@@ -113,8 +113,9 @@ def _write_attention(out: Emitter, **arguments: Any) -> Any:
     steps = Steps(**arguments)
     q, k, v = steps.queries, steps.keys, steps.values
     fits = q.ndim == 4 and q.shape[0] == k.shape[0] and q.dtype != dtypes.F64
-    if out.opset < 23 or not fits or steps.sinks or (steps.scale is not None and steps.scale <= 0):
-        return steps.result()
+    is_plain = not steps.sinks and steps.fill is None and (steps.scale is None or steps.scale > 0)
+    if out.opset < 23 or not (fits and is_plain):
+        return steps.result(finite_bias=bool(steps.bias) and out.is_finite(steps.bias))
     # Without past keys, the operator puts the first query at the first key.
     first = steps.offset.content if steps.offset else k.shape[2] - q.shape[2]
     is_causal = steps.causal and not steps.lengths and _is_zero(first)
@@ -194,6 +195,10 @@ def _write_rotary(
         turned = 0 if 2 * count == width else 2 * count
         settings = {"interleaved": int(interleaved), "rotary_embedding_dim": turned}
         return out.node("RotaryEmbedding", x, *tables, **settings)
+    if not interleaved and 2 * count == width and x.dtype == dtypes.accumulator(x.dtype):
+        cos, sin = (t if angles == width else ops.concat([t, t], -1) for t in (cos, sin))
+        a, b = ops.split(x, 2, -1)
+        return ops.add(ops.multiply(x, cos), ops.multiply(ops.concat([ops.negate(b), a], -1), sin))
     halves = (
         [[0, 2 * count, 2], [1, 2 * count, 2]] if interleaved else [[0, count], [count, 2 * count]]
     )

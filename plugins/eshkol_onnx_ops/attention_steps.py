@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from eshkol_lang import ops
+from eshkol_lang.ops.attention import ABSORBING
 from eshkol_lang.tensors import dtypes, sizes
-from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.sizes import Dim
 
 
@@ -47,6 +48,7 @@ class Steps:
     scale: float | None = None
     softcap: float | None = None
     sinks: Abstract | None = None
+    fill: float | None = None
 
     def visible(self) -> Abstract | None:
         """Return which keys each query sees, or None for all."""
@@ -55,7 +57,9 @@ class Steps:
         kept = [self.mask, end and ops.less(positions(total), end)]
         before, after = self.window or (None, None)
         after = 0 if self.causal else after
-        if before is not None or after is not None:
+        if (before, after, self.lengths, self.offset) == (None, 0, None, None):
+            kept.append(ops.tril(ops.full([count, total], True), total - count))
+        elif before is not None or after is not None:
             usual = ops.subtract(end, count) if end else total - count
             first = _for_each_example(self.offset) if self.offset else usual
             own = ops.add(ops.unsqueeze(positions(count), 1), first)
@@ -85,31 +89,34 @@ class Steps:
 
     def scores(self) -> Abstract:
         scores = ops.add(self.capped(), self._wide(self.bias)) if self.bias else self.capped()
-        visible = self.visible()
-        return ops.where(visible, scores, -math.inf) if visible else scores
+        fill = -math.inf if self.fill is None else self.fill
+        if not (visible := self.visible()):
+            return scores
+        if fill > ABSORBING or (self.bias and self.fill):
+            return ops.where(visible, scores, fill)
+        # Every layer can add the same tensor, and runtimes add faster than they choose.
+        return ops.add(scores, ops.where(visible, literal(0, scores.dtype), fill))
 
-    def shares(self, dtype: dtypes.DType | None = None) -> Abstract:
+    def shares(self, dtype: dtypes.DType | None = None, *, finite_bias: bool = False) -> Abstract:
         """Return the softmax of the scores, taken in `dtype` if that is given."""
         scores = ops.cast(self.scores(), dtype) if dtype else self.scores()
         if self.sinks:
             column = ops.unsqueeze(ops.cast(self.sinks, scores.dtype), [-2, -1])
             scores = ops.concat([scores, ops.expand(column, [*scores.shape[:-1], 1])], -1)
-        if self._may_see_nothing():
-            is_blind = ops.equal(ops.reduce_max(scores, -1, keepdim=True), -math.inf)
-            shares = ops.where(is_blind, 0, ops.softmax(ops.where(is_blind, 0, scores)))
-        else:
-            shares = ops.softmax(scores)
+        shares = ops.softmax(scores)
+        if self._may_see_nothing() or (self.bias and not finite_bias):
+            shares = ops.where(ops.is_nan(shares), 0, shares)
         return ops.slice_(shares, [0, -1], axis=-1) if self.sinks else shares
 
     def _may_see_nothing(self) -> bool:
-        if any((self.mask, self.bias, self.lengths, self.offset)):
-            return True
         is_short = not sizes.is_natural(self.keys.shape[-2] - self.queries.shape[-2])
-        return is_short and (self.causal or self.window is not None)
+        is_limited = is_short and (self.causal or self.window is not None)
+        return self.fill is None and any((self.mask, self.lengths, self.offset, is_limited))
 
-    def result(self, dtype: dtypes.DType | None = None) -> Abstract:
+    def result(self, dtype: dtypes.DType | None = None, *, finite_bias: bool = False) -> Abstract:
+        shares = self._wide(self.shares(dtype, finite_bias=finite_bias))
         values = self._for_heads(self._wide(self.values))
-        return ops.cast(ops.matmul(self._wide(self.shares(dtype)), values), self.values.dtype)
+        return ops.cast(ops.matmul(shares, values), self.values.dtype)
 
     def starting_at(self, first: Dim) -> Steps:
         """Return these with the first query at the key `first`, said only if it needs saying."""

@@ -107,6 +107,9 @@ class Emitter(Protocol):
     def weight_array(self, weight: Abstract) -> np.ndarray | None:
         """Return the elements of a weight or a literal, for an operator that takes attributes."""
 
+    def is_finite(self, value: Abstract) -> bool:
+        """Return whether `value` is made from weights and finite numbers, with no way to infinity."""
+
     def needs_domain(self, domain: str, version: int) -> None:
         """Import a domain other than the default at `version` or later."""
 

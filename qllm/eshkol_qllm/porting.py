@@ -17,9 +17,9 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import TensorType
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.model.port import SOURCE_FILE, Outside, Port, Provenance
+from eshkol_port.porting.paths import paths_for
 from eshkol_port.porting.spelling import form as call
 from eshkol_port.porting.spelling import name
-from eshkol_port.porting.weights import paths_for
 from eshkol_qllm.config import METADATA_KEY, Block, Config
 from eshkol_qllm.settings import assumptions, settings_of
 from eshkol_qllm.specialise import Specialiser, items

@@ -91,6 +91,24 @@ def wrapped_pattern(form: Form) -> tuple[tuple[str, ...], TensorPattern] | None:
     return (tuple(wrappers), pattern) if pattern else None
 
 
+def patterns_within(name: str, form: Form, *, is_checked: bool) -> dict[str, TensorPattern]:
+    """Return the pattern of each tensor that a parameter is or holds, by its dotted name.
+
+    Tensors are held by a `(Record [field : Type] …)`, and by a `(List Type length)`.
+    """
+    if pattern := tensor_pattern(form, is_checked=is_checked):
+        return {name: pattern}
+    inner: list[tuple[object, Form]] = []
+    match form:
+        case Group(items=[Name(text="List"), item, Atom(value=int(length))]):
+            inner = [(position, item) for position in range(length)]
+        case Group(items=[Name(text="Record"), *fields]):
+            typed = (each.items for each in fields if isinstance(each, Group) and each.items[2:])
+            inner = [(field.text, type_) for field, _, type_, *_ in typed if type(field) is Name]
+    found = (patterns_within(f"{name}.{key}", each, is_checked=False) for key, each in inner)
+    return {path: pattern for patterns in found for path, pattern in patterns.items()}
+
+
 def _extent(form: Form) -> Extent:
     if isinstance(form, Atom) and type(form.value) is int and form.value >= 0:
         return form.value

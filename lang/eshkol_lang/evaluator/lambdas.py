@@ -9,13 +9,13 @@ from typing import Any
 from eshkol_lang.data import Keyword, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern, wrapped_pattern
+from eshkol_lang.evaluator.annotations import TensorPattern, patterns_within, wrapped_pattern
 from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
 from eshkol_lang.evaluator.hoisting import hoisted
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import MISSING, Lambda, Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
-from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, syntax_error
+from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, respell, syntax_error
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors.sizes import Size
 
@@ -89,18 +89,19 @@ def expand_function(
     names = [b.name for b in binders] + ([rest] if rest else [])
     check_distinct(names)
     is_checked = XLA_MODULE in outer.module.required
-    patterns = {
-        b.name.text: pattern
+    typed = [
+        (replace(b.name, identifier=respell(b.name.identifier, path)), pattern)
         for b in binders
-        if b.type and (pattern := tensor_pattern(b.type, is_checked=is_checked))
-    }
+        if b.type
+        for path, pattern in patterns_within(b.name.text, b.type, is_checked=is_checked).items()
+    ]
     code = Lambda(
         name,
         required=[b.name.text for b in binders if not b.value and not b.keyword],
         optional=[b.name.text for b in binders if b.value and not b.keyword],
         keywords=[b.keyword for b in binders if b.keyword],
         has_rest=rest is not None,
-        types=patterns,
+        types={name.text: pattern for name, pattern in typed},
         wrapped_types={b.name.text: wrapped_pattern(b.type) for b in binders if b.type},
         span=whole.span,
     )
@@ -111,8 +112,7 @@ def expand_function(
         for b, given in zip(binders, parameters, strict=False)
         if b.value or b.keyword
     ]
-    if patterns and is_checked:
-        typed = [(b.name, patterns[b.name.text]) for b in binders if b.name.text in patterns]
+    if typed and is_checked:
         bindings += _size_bindings(name, typed, scope)
     expanded = expand_body(hoisted(_without_result_type(body)), scope, whole)
     return nodes.Function(code, parameters, nodes.Let(bindings, expanded) if bindings else expanded)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,9 @@ def _lambda(form: Group, scope: Scope) -> Node:
     """`(lambda (a [b default] [x : Type] :option c . rest) body …)` is a procedure."""
     signature, *body = parts(form, "(lambda (parameter …) body …)", 2, math.inf)
     return expand_function("lambda", signature, body, scope, form)
+
+
+_ELEMENT = Primitive("element", operator.getitem)
 
 
 def _named(name: Name, value: Form, scope: Scope) -> Node:
@@ -105,27 +109,73 @@ def _bindings(form: Form) -> list[tuple[Name, Form]]:
 
 
 def _let(form: Group, outer: Scope) -> Node:
-    """`(let ([name value] …) body …)` binds in parallel.
+    """`(let ([name value] …) body …)` binds in parallel. `[[name …] list]` takes a list apart.
 
     `(let loop ([name value] …) body …)` is a loop, which `:max-steps n` before its body bounds.
     """
     first, *body = parts(form, "(let ([name value] …) body …)", 2, math.inf)
     if isinstance(first, Name):
         return named_let(first, _bindings(body[0]), hoisted(body[1:]), outer, form)
-    bindings, scope = _bindings(first), Scope(outer)
-    check_distinct([name for name, _ in bindings])
-    bound = [(scope.local(name.identifier), _named(name, value, outer)) for name, value in bindings]
+    bindings, scope = _list_bindings(first), Scope(outer)
+    check_distinct([name for names, _ in bindings for name in _names(names)])
+    bound = [pair for names, value in bindings for pair in _bind(names, value, outer, scope)]
     return nodes.Let(bound, expand_body(hoisted(body), scope, form))
 
 
 def _let_star(form: Group, outer: Scope) -> Node:
-    """`(let* ([name value] …) body …)` binds in order."""
+    """`(let* ([name value] …) body …)` binds in order. `[[name …] list]` takes a list apart."""
     first, *body = parts(form, "(let* ([name value] …) body …)", 2, math.inf)
-    scope, bound = Scope(outer), []
-    for name, value in _bindings(first):
-        node = _named(name, value, scope)
-        bound.append((scope.local(name.identifier), node))
+    scope = Scope(outer)
+    bound = [
+        pair for names, value in _list_bindings(first) for pair in _bind(names, value, scope, scope)
+    ]
     return nodes.Let(bound, expand_body(hoisted(body), scope, form))
+
+
+def _list_bindings(form: Form) -> list[tuple[Name | Group, Form]]:
+    """Return the bindings, of which some may have a list of names in place of one."""
+    if not isinstance(form, Group) or form.tail:
+        return [*_bindings(form)]
+    found: list[tuple[Name | Group, Form]] = []
+    for item in form.items:
+        match item:
+            case Group(items=[Group(opener="[", tail=None) as names, value]) if all(
+                isinstance(each, Name) and each.text != ":" for each in names.items
+            ):
+                check_distinct(_names(names))
+                found.append((names, value))
+            case _:
+                found += _bindings(Group((item,)))
+    return found
+
+
+def _names(target: Name | Group) -> list[Name]:
+    """`_` in a list of names binds nothing."""
+    if isinstance(target, Name):
+        return [target]
+    return [each for each in target.items if isinstance(each, Name) and each.text != "_"]
+
+
+def _bind(
+    target: Name | Group, value: Form, outer: Scope, scope: Scope
+) -> list[tuple[Local, Node]]:
+    if isinstance(target, Name):
+        node = _named(target, value, outer)
+        return [(scope.local(target.identifier), node)]
+
+    def elements(items: Any) -> tuple[Any, ...]:
+        if not isinstance(items, List) or len(found := tuple(items)) != len(target.items):
+            message = f"these names need a list of {len(target.items)}, got {mention(items)}"
+            raise EshkolError("wrong-type", message, span=target.span)
+        return found
+
+    whole = Local("list")
+    checked = invoke(Primitive("let", elements), [expand(value, outer)], target.span)
+    return [(whole, checked)] + [
+        (scope.local(name.identifier), invoke(_ELEMENT, [nodes.Read(whole), nodes.Constant(at)]))
+        for at, name in enumerate(target.items)
+        if isinstance(name, Name) and name.text != "_"
+    ]
 
 
 def _letrec(form: Group, outer: Scope) -> Node:

@@ -40,7 +40,7 @@ class Recorder:
         call = abstracted(call)
         if call.op.is_random:
             return self.add(call, instance(call.result_type()))
-        key = call.op, _key(tuple(call.arguments.values()))
+        key = call_key(call)
         if key not in self._results:
             result = infer(call)
             kept = unchanged(call, result)
@@ -80,6 +80,11 @@ def recording(graph: Graph) -> Iterator[Recorder]:
     recorder = Recorder(graph)
     with handling(recorder), rules.noting(graph.equations):
         yield recorder
+
+
+def call_key(call: Call) -> Hashable:
+    """Return what two calls share if they give the same."""
+    return call.op, _key(tuple(call.arguments.values()))
 
 
 def _key(argument: Any) -> Hashable:

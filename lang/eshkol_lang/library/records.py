@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -45,6 +46,16 @@ def _record_with(record: Record, *fields: Any) -> Record:
 def _record_ref(record: Record, field: Symbol | Keyword) -> Any:
     """The value of a `field` that is named at run time."""
     return read_fields(record, ("the record", field.name))
+
+
+@library.define("numbered")
+def _numbered(record: Record, stem: Symbol | None = None) -> Any:
+    """The list of the fields that are named by a number, after `stem` if given, in that order."""
+    names = (
+        re.fullmatch(f"{re.escape(stem.name if stem else '')}([0-9]+)", n) for n in record.fields
+    )
+    ordered = sorted(filter(None, names), key=lambda name: int(name[1]))
+    return make_list([record.fields[name[0]] for name in ordered])
 
 
 @library.define("record-fields")

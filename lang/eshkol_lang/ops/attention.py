@@ -20,6 +20,9 @@ from eshkol_lang.tensors.sizes import Shape
 
 _MODULE = "eshkol/attention"
 
+ABSORBING = -1e30
+"""Adding any ordinary score to a float this low, or lower, gives that float."""
+
 
 def _split(x: Abstract, heads: int) -> TensorType:
     rules.require(x.ndim >= 2, "needs a tensor [… positions width]")
@@ -158,6 +161,7 @@ def attention(
     scale: float | None = None,
     softcap: float | None = None,
     sinks: Array | None = None,
+    fill: float | None = None,
 ) -> Array:
     """The `values` averaged by how well their `keys` match each of the `queries`.
 
@@ -170,7 +174,8 @@ def attention(
     from its example's entry in `lengths` on, after the query if `causal`, or outside the `window`
     of `[before after]` positions around the query, in which `#f` leaves a side open. The first
     query stands at the key `offset`; by default the last query stands at the last key, or the last
-    within `lengths`. A query that sees no key gives zeros.
+    within `lengths`. A query that sees no key gives zeros. With `fill`, a hidden key has that score
+    instead of none, so that such a query takes the mean of all the values.
     """
     wide, count, total = dtypes.accumulator(queries.dtype), queries.shape[-2], keys.shape[-2]
     scores = _grouped_product(queries, jnp.swapaxes(keys, -1, -2), wide)
@@ -188,5 +193,6 @@ def attention(
         None if before is None else ahead >= -before,
         None if after is None else ahead <= after,
     ):
-        scores = scores if kept is None else jnp.where(kept, scores, -jnp.inf)
+        if kept is not None:
+            scores = jnp.where(kept, scores, -jnp.inf if fill is None else fill)
     return _grouped_product(_softmax(scores, sinks), values, wide).astype(values.dtype)

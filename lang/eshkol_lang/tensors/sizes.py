@@ -272,6 +272,12 @@ def _stretches(size: Dim, other: Dim) -> bool:
     return other in (1, size) or (isinstance(size, int) and size != 1) or is_capped(size, other)
 
 
+def other_bounds(size: Dim, cap: Dim) -> Dim | None:
+    """Return `n` if `size` is min(n, cap)."""
+    others = [operand for operand in _operands("min", size) if operand != cap]
+    return minimum(*others) if others and cap in _operands("min", size) else None
+
+
 def is_capped(size: Dim, other: Dim) -> bool:
     """Return whether `other` is like min(size, 512), which broadcasts against it only if equal."""
     caps = [operand for operand in _operands("min", other) if operand != size]

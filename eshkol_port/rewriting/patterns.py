@@ -32,6 +32,11 @@ class Match:
 class Pattern:
     """In a pattern a number matches a scalar literal that is that number, rounded to its dtype."""
 
+    @property
+    def roots(self) -> set[Op]:
+        """The ops whose results it may match."""
+        raise NotImplementedError
+
     def matches(
         self, value: Abstract, producers: Mapping[Value, Node], so_far: Match
     ) -> Iterator[Match]:
@@ -82,7 +87,7 @@ class Near(Pattern):
         found = scalar(value)
         exact = float(self.number).is_integer()
         if found is not None:
-            rounding = 0 if exact else float(jnp.finfo(value.dtype).eps) * self.number
+            rounding = 0 if exact else float(jnp.finfo(value.dtype).eps) * abs(self.number)
             if abs(found - self.number) <= rounding:
                 yield so_far
 
@@ -91,6 +96,10 @@ class Near(Pattern):
 class Either(Pattern):
     first: Pattern
     second: Pattern
+
+    @property
+    def roots(self) -> set[Op]:
+        return self.first.roots | self.second.roots
 
     def matches(
         self, value: Abstract, producers: Mapping[Value, Node], so_far: Match
@@ -105,6 +114,10 @@ class Made(Pattern):
     def __init__(self, op: Op, *operands: Pattern | float, name: str = "") -> None:
         self.op, self.name = op, name
         self.operands = [each if isinstance(each, Pattern) else Near(each) for each in operands]
+
+    @property
+    def roots(self) -> set[Op]:
+        return {self.op}
 
     def matches(
         self, value: Abstract, producers: Mapping[Value, Node], so_far: Match

@@ -17,7 +17,7 @@ from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call
-from eshkol_port.porting.patterns import Made, Match, Named, scalar
+from eshkol_port.rewriting.patterns import Made, Match, Named, scalar
 
 # The parameter at which each op can go wrong, and a value at which it does not.
 _HARMLESS = {

@@ -1,0 +1,141 @@
+"""What to call a value, and a function."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from eshkol_lang import ops
+from eshkol_lang.graph import control
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.ops.attention import attention, rotary
+from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_port.porting.layers import ACTIVATIONS, NORMS, ROLES, memory_of, projection
+from eshkol_port.porting.names import is_builtin, kebab
+from eshkol_port.porting.steps import Block, Path, nodes_in
+from eshkol_port.rewriting.views import VIEWS
+
+STREAM = "x"
+KEPT = {*ROLES, "mask", "bias", "memory", "cosines", "sines", "angles"}
+"""These say more than that a value is the latest of the stream."""
+
+_NOUNS = {
+    ops.add: "total",
+    ops.subtract: "difference",
+    ops.multiply: "scaled",
+    ops.divide: "scaled",
+    ops.matmul: "scores",
+    ops.softmax: "probabilities",
+    ops.log_softmax: "log-probabilities",
+    ops.linear: "projected",
+    ops.conv: "hidden",
+    ops.conv_transpose: "hidden",
+    ops.gather: "rows",
+    ops.arange: "positions",
+    ops.concat: "joined",
+    ops.split: "part",
+    ops.where: "chosen",
+    ops.to_integer: "size",
+    ops.full: "filled",
+    ops.absolute: "distance",
+    ops.resize: "resized",
+    **dict.fromkeys(NORMS, "normalized"),
+    **dict.fromkeys([ops.max_pool, ops.avg_pool, ops.mean], "pooled"),
+    **dict.fromkeys([ops.minimum, ops.maximum, ops.clip], "bounded"),
+    **dict.fromkeys(ACTIVATIONS, "hidden"),
+    ops.sigmoid: "gate",
+    ops.nonzero: "positions",
+    attention: "attended",
+    control.BRANCH: "chosen",
+    control.LOOP: "looped",
+    control.SCAN: "scanned",
+}
+# A value keeps its name through these.
+_REARRANGING = {*VIEWS, ops.expand, ops.cast, ops.slice_, rotary}
+_SAY_NOTHING = re.compile(r"\d*|.|dense|model|layers?|module|net|convolution|linear(-\d+)?")
+
+
+def nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, str]:
+    """Name each value for what reads it, or for its weights, or else for how it was made."""
+    found: dict[Value, str] = {x: kebab(name) or "in" for name, x in graph.inputs.items()}
+    found |= {x: _of_weight(path) for x, path in paths.items()}
+    nodes = graph.all_nodes()
+    makers = {value: node for node in nodes for value in node.values}
+    roles = {x: role for node in reversed(nodes) for x, role in _roles(node, makers).items()}
+    for node in nodes:
+        noun = _noun(node, found, paths)
+        found |= {value: roles.get(value, noun) for value in node.values}
+    return found
+
+
+def _of_weight(path: Path) -> str:
+    is_field = len(path) > 1 and path[-1] in ("weight", "bias", "constant")
+    return kebab(path[-2] if is_field and not path[-2].isdigit() else path[-1])
+
+
+def _roles(node: Node, makers: Mapping[Value, Node]) -> dict[Value, str]:
+    found: dict[Value, str] = {}
+    if node.op is attention:
+        for role, value in zip(ROLES, node.operands, strict=False):
+            found[value] = role
+            for step in projection(value, makers):
+                if step.op not in (ops.split, ops.linear):
+                    found |= dict.fromkeys(step.operands[: 1 + (step.op is ops.concat)][-1:], role)
+        named = {
+            "mask": node.call["mask"],
+            "bias": node.call["bias"],
+            "memory": memory_of(node, makers),
+        }
+        found |= {value: name for name, value in named.items() if value}
+    elif node.op is rotary:
+        found = {node.call["cos"]: "cosines", node.call["sin"]: "sines"}
+    elif node.op in (ops.cos, ops.sin):
+        found = {node.call["x"]: "angles"}
+    elif node.op is ops.gather and node.call["indices"] in makers:
+        is_counted = makers[node.call["indices"]].op in (*_REARRANGING, ops.arange, ops.add)
+        found = {} if is_counted else {node.call["indices"]: "indices"}
+    return found
+
+
+def _noun(node: Node, found: Mapping[Value, str], paths: Mapping[Abstract, Path]) -> str:
+    sources = [found.get(x, "y") for x in node.operands if x.content is None]
+    is_test = {tensor.dtype for tensor in node.tensors} == {dtypes.BOOL}
+    if not node.subgraphs and sources and all("mask" in source for source in sources):
+        return "mask"
+    if node.op in _REARRANGING and sources:
+        return sources[0]
+    layers = [found[x] for x in node.operands if x in paths and not node.subgraphs]
+    if (
+        layers
+        and node.op not in NORMS
+        and not (_SAY_NOTHING.fullmatch(layers[0]) or is_builtin(layers[0]))
+    ):
+        return layers[0]
+    if sources[:1] == ["probabilities"]:
+        return "attended"
+    return "mask" if is_test else _NOUNS.get(node.op, "y")
+
+
+def titles(block: Block, result: str) -> list[str]:
+    """Return names for a block's function, the best first. `result` is its result's name."""
+    nodes = list(nodes_in([block]))
+    if not block.owns:
+        is_rotary = result in ("cosines", "sines")
+        return ["block" if block.is_item else "rotary-tables" if is_rotary else f"make-{result}"]
+    words = [kebab(re.sub(r"_?\d+$", "", part) if block.is_item else part) for part in block.home]
+    words = [word for word in words if word and not word.isdigit() and word != "model"] or ["block"]
+    *outer, last = (
+        re.sub(r"(?<=[^s])s$", "", w) if i + 1 < len(words) else w for i, w in enumerate(words)
+    )
+    if block.is_item or (block.home[-1:] and block.home[-1].isdigit()):
+        last = re.sub(r"(?<!s)s$", "", last) if len(last) > 1 else "block"
+        last = f"{last}-layer" if last.endswith("coder") else last
+        plain = (
+            [] if last in ("layer", "block") and outer else ["block" if last == "layer" else last]
+        )
+        return [*plain, *(f"{word}-{last}" for word in reversed(outer))]
+    last = "self-attention" if last in ("self", "attention") else last
+    last = f"{last}-layers" if is_builtin(last) or last in {n.op.name for n in nodes} else last
+    return [last, *(f"{word}-{last}" for word in outer)]

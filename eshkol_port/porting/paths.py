@@ -1,0 +1,162 @@
+"""Each weight's path: from its name, or its scope, or else from its role and its place."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from eshkol_lang import ops
+from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_port.porting.layers import label_layers, list_title
+from eshkol_port.porting.names import common_start, word
+from eshkol_port.porting.steps import Path, Run, Step, Wiring, nodes_in
+
+# Names that exporters make up for a tensor that they computed ahead of time.
+_ANONYMOUS = re.compile(
+    r"onnx::.*|\d+|.*_output_\d+|_?(v|val|t|const|constant|transpose|permute)_\d+|.*\.weight_bias",
+    re.IGNORECASE,
+)
+_FEWEST_SERIALS = 8
+_RESERVED = ("__metadata__",)
+
+
+def made_up(ranks: Mapping[str, int]) -> set[str]:
+    """Return which of the tensors' names say nothing.
+
+    Besides those of exporters, that is serial numbers, which tensors of any rank get alike.
+    """
+    serials = defaultdict(list)
+    for name in ranks:
+        if numbered := re.fullmatch(r"([^./\d]*)\d+", name):
+            serials[numbered[1]].append(name)
+    found = set(filter(_ANONYMOUS.fullmatch, ranks))
+    for names in serials.values():
+        is_serial = len(names) >= _FEWEST_SERIALS and len({ranks[name] for name in names}) > 1
+        found.update(names if is_serial else ())
+    return found
+
+
+def given_paths(graph: Graph) -> dict[Abstract, Path]:
+    """Return distinct paths that nest, for the weights that have a name or are read in a scope."""
+    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    wanted = {v: _parts(w.name) for v, w in graph.weights.items() if w.name not in anonymous}
+    users = graph.users()
+    for node in graph.all_nodes():
+        slots = _slots(node, graph)
+        siblings = [wanted[x] for x in slots if x in wanted and not users[x][1:]]
+        if home := _home(node, siblings):
+            for value, field in slots.items():
+                wanted.setdefault(value, (*home, field))
+    taken = _Taken()
+    return {value: taken.claim(path) for value, path in wanted.items()}
+
+
+def complete_paths(steps: Sequence[Step], wiring: Wiring, paths: dict[Abstract, Path]) -> None:
+    """Give a path to each weight that has none, such that the blocks of a run make a list."""
+    graph = wiring.graph
+    namer = _Namer(wiring, paths)
+    namer.name(steps, wiring.weights(steps), ())
+    for value in [value for value in graph.weights if value not in paths]:
+        paths[value] = namer.taken.claim(_parts(graph.weights[value].name))
+
+
+class _Namer:
+    def __init__(self, wiring: Wiring, paths: dict[Abstract, Path]) -> None:
+        self.wiring, self.graph, self.paths = wiring, wiring.graph, paths
+        self.taken = _Taken(paths.values())
+        self.anonymous = made_up({w.name: x.ndim for x, w in self.graph.weights.items()})
+
+    def name(self, steps: Sequence[Step], weights: Sequence[Abstract], home: Path) -> None:
+        runs = [step for step in steps if isinstance(step, Run)]
+        for run in runs:
+            private = [self.wiring.private_weights([block]) for block in run.blocks]
+            known = [[self.paths[x][:-1] for x in own if x in self.paths] for own in private]
+            title = (
+                None
+                if all(known) or not any(private)
+                else self.taken.branch((*home, list_title(run, runs)))
+            )
+            for position, block in enumerate(run.blocks):
+                own = (*title, str(position)) if title else common_start(known[position])
+                self.name(block.steps, private[position], own)
+        if not (left := {weight for weight in weights if weight not in self.paths}):
+            return
+        stems = self._stems(left) if home else {}
+        inner = (
+            n
+            for node in nodes_in(steps)
+            for n in (node, *(m for g in node.subgraphs for m in g.all_nodes()))
+        )
+        readers = [node for node in inner if not left.isdisjoint(_slots(node, self.graph))]
+        for node, label in label_layers(readers, steps, left).items():
+            for value, field in _slots(node, self.graph).items():
+                if value in left and value not in self.paths:
+                    self.paths[value] = self.taken.claim(
+                        (*home, *stems.get(value, (*label, field)))
+                    )
+
+    def _stems(self, weights: Iterable[Abstract]) -> dict[Abstract, Path]:
+        """In a list, `w3` and `b3` become `w` and `b`, if their first numbers are all that goes."""
+        names = {x: self.graph.weights[x].name for x in weights}
+        stems = {
+            x: _parts(re.sub(r"\d+_?", "", name, count=1).strip("_")) for x, name in names.items()
+        }
+        is_telling = self.anonymous.isdisjoint(names.values()) and all(
+            len(stem) == 1 and re.fullmatch(r"[A-Za-z_]+\d?", stem[0]) for stem in stems.values()
+        )
+        return stems if is_telling and len(set(stems.values())) == len(stems) else {}
+
+
+def paths_for(names: Sequence[str]) -> list[str]:
+    """Return distinct paths that nest, for names that may be anything and may repeat."""
+    taken = _Taken()
+    return [".".join(taken.claim(_parts(name))) for name in names]
+
+
+def _parts(name: str) -> Path:
+    parts = re.split(r"[./]", name.removesuffix(":0"))
+    return tuple(filter(None, map(word, parts))) or ("weight",)
+
+
+def _home(node: Node, siblings: Sequence[Path]) -> Path:
+    """Return the path of the layer that a node is: that of its own other weight, or its scope."""
+    if node.op.fields and siblings and siblings[0][-1] in node.op.fields:
+        return siblings[0][:-1]
+    return tuple(filter(None, map(word, node.scope)))
+
+
+def _slots(node: Node, graph: Graph) -> dict[Abstract, str]:
+    """Return the weights that a node reads, each with the field that it would be."""
+    fields = {parameter: field for field, parameter in reversed(dict(node.op.fields).items())}
+    usual = "bias" if node.op is ops.add else "weight"
+    return {
+        x: fields.get(slot.name, usual if graph.weights[x].role == "trained" else "constant")
+        for slot, x in node.call.tensors()
+        if x in graph.weights
+    }
+
+
+class _Taken:
+    def __init__(self, paths: Iterable[Path] = ()) -> None:
+        self.leaves: set[Path] = {_RESERVED, *paths}
+        self.branches = {path[:length] for path in self.leaves for length in range(len(path))}
+        self.suffixes: Counter[Path] = Counter()
+
+    def claim(self, wanted: Path) -> Path:
+        path: Path = ()
+        for part in wanted:
+            is_last, free = len(path) + 1 == len(wanted), part
+            while (*path, free) in self.leaves or (is_last and (*path, free) in self.branches):
+                self.suffixes[(*path, part)] += 1
+                free = f"{part}_{self.suffixes[(*path, part)] + 1}"
+            path = (*path, free)
+            (self.leaves if is_last else self.branches).add(path)
+        return path
+
+    def branch(self, wanted: Path) -> Path:
+        """Return a path under which nothing lies yet."""
+        self.leaves.remove(path := self.claim(wanted))
+        self.branches.add(path)
+        return path

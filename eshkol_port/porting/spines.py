@@ -1,0 +1,141 @@
+"""The spines of a graph: the chains of values through which all that came before them passes.
+
+A network's layers lie end to end on a spine. It is a path in the tree of post-dominators.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from eshkol_lang.graph.extents import Value
+from eshkol_lang.graph.graph import Node
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_port.porting.steps import Step, Wiring, nodes_in
+
+Source = Step | Value
+"""A step, or a value that comes from outside the steps."""
+
+_SLIGHT = 8
+
+
+class Spines:
+    """The deepest output has first claim on the steps. Other outputs only tap what it needs."""
+
+    def __init__(self, steps: Sequence[Step], outputs: Sequence[Value], wiring: Wiring) -> None:
+        self.wiring, self.outputs = wiring, set(outputs)
+        self.makers = {value: step for step in steps for value in step.values}
+        self._depths: Counter[Source] = Counter()
+        for step in steps:
+            self._depths[step] = 1 + max(
+                map(self._depths.__getitem__, self.sources(step)), default=0
+            )
+        last = (self.makers[x] for x in outputs if x in self.makers)
+        self._owners = self._claims(sorted(last, key=self._depths.__getitem__, reverse=True))
+        self.readers: defaultdict[Source, list[Step]] = defaultdict(list)
+        self.taps: defaultdict[Source, list[Step]] = defaultdict(list)
+        for step in steps:
+            for source in self.sources(step):
+                is_own = self._owners[source] is self._owners[step]
+                (self.readers if is_own else self.taps)[source].append(step)
+        self._order = {step: position for position, step in enumerate(steps)}
+        self._parents: dict[Source, Step] = {}
+        self._children: defaultdict[Source, list[Source]] = defaultdict(list)
+        outside = [source for source in self.readers if source not in self._order]
+        for source in (*reversed(steps), *outside):
+            if self.readers[source]:
+                self._parents[source] = self._meeting(self.readers[source])
+                self._children[self._parents[source]].append(source)
+        self._bulks: Counter[Source] = Counter()
+        for step in steps:
+            below = sum(map(self._bulks.__getitem__, self._children[step]))
+            self._bulks[step] = below + sum(1 for _ in nodes_in([step]))
+
+    def sources(self, step: Step) -> list[Source]:
+        read = (x for x in self.wiring.reads(step) if x not in self.wiring.graph.weights)
+        return list(dict.fromkeys(self.makers.get(value, value) for value in read))
+
+    def _claims(self, sinks: Sequence[Step]) -> dict[Source, Step]:
+        owners: dict[Source, Step] = {}
+        for sink in sinks:
+            waiting: list[Source] = [sink]
+            while waiting:
+                if (source := waiting.pop()) not in owners:
+                    owners[source] = sink
+                    waiting += self.sources(source) if isinstance(source, Step) else ()
+        return owners
+
+    def _meeting(self, readers: Sequence[Step]) -> Step:
+        """Return the first step through which all that `readers` give must pass."""
+        found = readers[0]
+        for other in readers[1:]:
+            while found is not other:
+                earlier, found = sorted((found, other), key=self._order.__getitem__)
+                other = self._parents[earlier]
+        return found
+
+    def _previous(self, step: Step) -> Source | None:
+        """Prefer where a residual branch forks off. A mask, which each layer reads, is no such."""
+
+        def is_fork(child: Source) -> bool:
+            is_read_alike = (
+                isinstance(step, Node)
+                and step in self.readers[child]
+                and any(
+                    other is not step and getattr(other, "op", None) is step.op
+                    for other in self.readers[child]
+                )
+            )
+            return len(self.readers[child]) > 1 and not is_read_alike
+
+        forks = list(filter(is_fork, self._children[step]))
+        if weighty := [fork for fork in forks if self._bulks[fork] >= _SLIGHT]:
+            return max(weighty, key=self._depths.__getitem__)
+        direct = [fork for fork in forks if step in self.readers[fork]]
+        choices = direct or forks or self._children[step]
+        return max(choices, key=lambda x: (self._bulks[x], _is_float(x)), default=None)
+
+    def value_of(self, source: Source) -> Abstract | None:
+        """Return the one tensor that a source passes on along its spine."""
+        values = source.values if isinstance(source, Step) else [source]
+        read = (
+            {value for reader in self.readers[source] for value in self.wiring.reads(reader)}
+            if values[1:]
+            else set(values)
+        )
+        passed = [value for value in values if value in (read or self.outputs)]
+        return passed[0] if len(passed) == 1 and type(passed[0]) is Abstract else None
+
+    def __iter__(self) -> Iterator[list[Source]]:
+        """Yield each spine from its start, and before those that branch off it."""
+        seen: set[Source] = set()
+        for step in reversed(self._order):
+            spine: list[Source] = []
+            source: Source | None = step
+            while source is not None and source not in seen:
+                seen.add(source)
+                spine.append(source)
+                source = self._previous(source) if isinstance(source, Step) else None
+            yield [each for each in reversed(spine) if self.value_of(each)]
+
+    def between(self, start: Source, end: Source, most: float = float("inf")) -> list[Step] | None:
+        """Return the steps after `start` that serve only `end`, unless they are over `most`."""
+        assert isinstance(end, Step)
+        found, counts = [end], Counter[Source]()
+        for step in found:
+            for source in self.sources(step):
+                counts[source] += 1
+                is_free = source is not start and isinstance(source, Step)
+                if (
+                    is_free
+                    and counts[source] == len(self.readers[source])
+                    and self._owners[source] is self._owners[end]
+                ):
+                    found.append(source)  # type: ignore[arg-type]
+            if len(found) > most:
+                return None
+        return found
+
+
+def _is_float(source: Source) -> bool:
+    return isinstance(source, Abstract) and source.dtype.kind in "fV"

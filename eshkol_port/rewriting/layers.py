@@ -1,0 +1,93 @@
+"""Linear layers and convolutions with their biases, on tensors of their natural rank."""
+
+from __future__ import annotations
+
+from eshkol_lang import ops
+from eshkol_lang.graph.graph import Node
+from eshkol_lang.ops.attention import attention
+from eshkol_lang.tensors import dtypes, rules, sizes
+from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.sizes import Shape
+from eshkol_port.rewriting.broadcasts import ELEMENTWISE, narrowed
+from eshkol_port.rewriting.engine import Rewriter, rewrites, rewrites_matches
+from eshkol_port.rewriting.patterns import Made, Match, Named
+from eshkol_port.rewriting.views import RESHAPES, VIEWS
+
+x, weight, bias = map(Named, ("x", "weight", "bias"))
+_DEEPEST = 8
+
+
+@rewrites(ops.matmul)
+def _projection(node: Node, known: Rewriter) -> Abstract | None:
+    x, weight = node.operands
+    transposed = known.maker(weight, ops.transpose)
+    is_stored = (transposed.call["x"] if transposed else weight) in known.weights
+    return ops.linear(x, weight) if is_stored and dtypes.is_float(x.dtype) else None
+
+
+def _as_bias(value: Abstract, y: Abstract, axis: int, known: Rewriter) -> Abstract | None:
+    """Return `value` as a vector, if it is stored and varies along that axis of `y` alone."""
+    stored = node.call["x"] if (node := known.maker(value, *RESHAPES)) else value
+    shape = rules.replaced((1,) * y.ndim, axis % y.ndim, y.shape[axis])
+    fits = value.ndim and value.shape == shape[-value.ndim :] and y.shape[axis] in value.shape
+    return ops.reshape(value, [y.shape[axis]]) if fits and stored in known.weights else None
+
+
+@rewrites_matches(Made(ops.linear, x, weight, name="layer") + bias)
+def _linear(match: Match, known: Rewriter) -> Abstract | None:
+    vector = _as_bias(match["bias"], match["layer"].result, -1, known)
+    return vector and ops.linear(match["x"], match["weight"], vector)
+
+
+@rewrites_matches(
+    (Made(ops.conv, x, weight, name="layer") | Made(ops.conv_transpose, x, weight, name="layer"))
+    + bias
+)
+def _convolution(match: Match, known: Rewriter) -> Abstract | None:
+    layer = match["layer"]
+    vector = _as_bias(match["bias"], layer.result, 1, known)
+    return vector and layer.op(**layer.call.arguments | {"bias": vector})
+
+
+def _unfolded(y: Abstract, batch: Shape, known: Rewriter, depth: int = 0) -> Abstract:
+    """Compute `y` with the axes `batch` in place of its first, in which they were merged."""
+    node = known.producers.get(y)
+    if node is None or depth > _DEEPEST:
+        raise rules.Mismatch("was never reshaped")
+    if node.op in VIEWS:
+        return ops.reshape(y, [*batch, *y.shape[1:]])
+    rules.require(known.is_private(y), "is needed as it is")
+    is_row_op = node.op is ops.softmax and node.call["axis"] == -1
+    is_batched = node.op in (ops.matmul, attention) and y.ndim == 3
+    is_layer = node.op is ops.linear and node.call["x"].ndim == y.ndim
+    rules.require(is_layer or is_row_op or is_batched or node.op in ELEMENTWISE, "mixes rows")
+
+    def operand(x: Abstract) -> Abstract:
+        is_shared = x is not node.call["x"] if is_layer else narrowed(x, known).ndim < y.ndim
+        if is_shared:
+            return x if is_layer else narrowed(x, known)
+        rules.require(x.shape[0] == y.shape[0], "broadcasts along the merged axis")
+        return _unfolded(x, batch, known, depth + 1)
+
+    return node.op(**node.call.map_tensors(lambda _, x: operand(x)).arguments)
+
+
+@rewrites(ops.reshape, ops.unsqueeze)
+def _at_full_rank(node: Node, known: Rewriter) -> Abstract | None:
+    """Exporters merge the leading axes for Gemm and for batched products, and part them after."""
+    y, shape = node.call["x"], node.tensors[0].shape
+    batch = shape[: len(shape) - y.ndim + 1]
+    is_parting = 1 < y.ndim < len(shape) and y.shape == (sizes.product(batch), *shape[len(batch) :])
+    is_layer = known.maker(y, ops.linear, ops.matmul, attention)
+    return _unfolded(y, batch, known) if is_parting and is_layer else None
+
+
+@rewrites(ops.squeeze, ops.reshape)
+def _without_kept_axes(node: Node, known: Rewriter) -> Abstract | None:
+    """A global pool and the flattening that follows it are one reduction."""
+    pool = known.maker(node.call["x"], ops.mean, ops.sum_, ops.reduce_max)
+    if not (pool and pool.call["keepdim"] and known.is_private(node.call["x"])):
+        return None
+    x = pool.call["x"]
+    axes = sorted(rules.axes(pool.call["axis"], x.ndim))
+    return pool.op(x, axes[0] if len(axes) == 1 else axes)

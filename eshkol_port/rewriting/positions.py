@@ -1,0 +1,259 @@
+"""Arithmetic on positions, with which exporters spell masks and plain indexing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eshkol_lang import ops
+from eshkol_lang.graph.graph import Node
+from eshkol_lang.ops.indexing import slice_parts
+from eshkol_lang.tensors import dtypes, rules, sizes
+from eshkol_lang.tensors.abstract import Abstract, literal
+from eshkol_lang.tensors.op import Op
+from eshkol_lang.tensors.sizes import Dim, Shape
+from eshkol_port.rewriting.broadcasts import uniform, widened
+from eshkol_port.rewriting.engine import Rewriter, rewrites
+from eshkol_port.rewriting.views import RESHAPES, is_computable
+
+_DEEPEST = 12
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """Integers that are `first`, plus for each axis its step times the position on it."""
+
+    first: Dim
+    steps: tuple[Dim, ...]
+
+    def at_rank(self, rank: int) -> Ramp:
+        return Ramp(self.first, (0,) * (rank - len(self.steps)) + self.steps)
+
+    def __add__(self, other: Ramp) -> Ramp:
+        return Ramp(self.first + other.first, tuple(map(operator.add, self.steps, other.steps)))
+
+    def __mul__(self, factor: Dim) -> Ramp:
+        return Ramp(self.first * factor, tuple(step * factor for step in self.steps))
+
+    def __sub__(self, other: Ramp) -> Ramp:
+        return self + other * -1
+
+    def is_natural(self) -> bool:
+        return all(map(sizes.is_natural, (self.first, *self.steps)))
+
+
+def ramp(value: Abstract, known: Rewriter, depth: int = 0) -> Ramp | None:
+    if value.dtype != dtypes.I64 or depth > _DEEPEST:
+        return None
+    if (key := (Ramp, value)) not in known.notes:
+        found = _ramp(value, known, depth)
+        steps = (
+            (0 if n == 1 else s for n, s in zip(value.shape, found.steps, strict=True))
+            if found
+            else ()
+        )
+        known.notes[key] = found and Ramp(found.first, tuple(steps))
+    return known.notes[key]
+
+
+def _ramp(value: Abstract, known: Rewriter, depth: int) -> Ramp | None:
+    if number := uniform(value, known):
+        return Ramp(number.content.item(), (0,) * value.ndim)  # type: ignore[union-attr]
+    if value.content is not None:
+        return None if value.holds_sizes else fitted(value.content)
+    node = known.producers.get(value)
+    if node is None or node.op not in _RAMPS:
+        return None
+    operands = [ramp(x, known, depth + 1) for x in node.operands]
+    if None in operands:
+        return None
+    # An operand whose size is free might be broadcast along that axis.
+    is_aligned = node.op not in (ops.add, ops.subtract, ops.multiply, ops.expand) or all(
+        size in (1, whole)
+        for x in node.operands
+        for size, whole in zip(reversed(x.shape), reversed(value.shape), strict=False)
+    )
+    return _RAMPS[node.op](node, *operands) if is_aligned else None
+
+
+def fitted(content: np.ndarray) -> Ramp | None:
+    if not content.size:
+        return None
+    first = int(content.flat[0])
+    steps = [
+        int(np.take(content, min(n - 1, 1), i).flat[0]) - first for i, n in enumerate(content.shape)
+    ]
+    grid = np.indices(content.shape, sparse=True)
+    fits = max(map(abs, (first, *steps))) < 2**31 and np.all(
+        content == first + sum(map(operator.mul, steps, grid))
+    )
+    return Ramp(first, tuple(steps)) if fits else None
+
+
+def _rank(node: Node) -> int:
+    return node.tensors[0].ndim
+
+
+def _product(node: Node, a: Ramp, b: Ramp) -> Ramp | None:
+    a, b = (b, a) if any(b.steps) else (a, b)
+    return None if any(b.steps) else a.at_rank(_rank(node)) * b.first
+
+
+def _reshaped(node: Node, x: Ramp) -> Ramp | None:
+    kept = [(n, step) for n, step in zip(node.call["x"].shape, x.steps, strict=True) if n != 1]
+    shape = node.tensors[0].shape
+    if [n for n, _ in kept] != [n for n in shape if n != 1]:
+        return None
+    return Ramp(x.first, tuple(0 if n == 1 else kept.pop(0)[1] for n in shape))
+
+
+def _sliced(node: Node, x: Ramp) -> Ramp | None:
+    start, _, step = slice_parts(node.call["bounds"])
+    is_plain = step == 1 and sizes.is_natural(start or 0)
+    return Ramp(x.first + (start or 0) * x.steps[node.call["axis"]], x.steps) if is_plain else None
+
+
+def _joined(node: Node, *parts: Ramp) -> Ramp | None:
+    """Two ramps are one if the second goes on from the first."""
+    axis, before = node.call["axis"], node.operands[0]
+    if len(parts) != 2:
+        return None
+    step = parts[1].steps[axis]
+    steps = rules.replaced(parts[1].steps, axis % before.ndim, step * (before.shape[axis] != 1))
+    start = Ramp(parts[1].first - before.shape[axis] * step, steps)
+    return Ramp(start.first, parts[1].steps) if parts[0] == start else None
+
+
+_RAMPS: dict[Op, Callable[..., Ramp | None]] = {
+    ops.arange: lambda node: Ramp(node.call["start"], (node.call["step"],)),
+    ops.add: lambda node, a, b: a.at_rank(_rank(node)) + b.at_rank(_rank(node)),
+    ops.subtract: lambda node, a, b: a.at_rank(_rank(node)) - b.at_rank(_rank(node)),
+    ops.multiply: _product,
+    ops.expand: lambda node, x: x.at_rank(_rank(node)),
+    ops.slice_: _sliced,
+    ops.concat: _joined,
+    **dict.fromkeys(RESHAPES, _reshaped),
+}
+
+
+def _counting(count: Dim) -> Abstract:
+    rules.require(is_computable([count]), "needs a size that can be computed")
+    return ops.arange(0, count, dtype=dtypes.I64)
+
+
+@rewrites(ops.less, ops.less_equal, ops.greater, ops.greater_equal, ops.equal)
+def _comparison(node: Node, known: Rewriter) -> Abstract | None:
+    """It may always hold, or never, or below a diagonal."""
+    shape, (a, b) = node.tensors[0].shape, (ramp(x, known) for x in node.operands)
+    if not (a and b and is_computable(shape)):
+        return None
+    gap = a.at_rank(len(shape)) - b.at_rank(len(shape))
+    if node.op is ops.equal:
+        verdict = None if any(gap.steps) else sizes.compare(operator.eq, gap.first, 0)
+        return None if verdict is None else widened(literal(verdict), shape)
+    gap = gap * -1 if node.op in (ops.less, ops.less_equal) else gap
+    gap = Ramp(gap.first - (node.op in (ops.less, ops.greater)), gap.steps)  # The test is gap ≥ 0.
+    opposite = Ramp(-gap.first - 1, (gap * -1).steps)
+    for margin, holds in [(gap, True), (opposite, False)]:
+        if margin.is_natural():
+            return widened(literal(holds), shape)
+        if margin == Ramp(margin.first, (1, -1)).at_rank(len(shape)):
+            below = ops.tril(ops.full(shape[-2:], True), margin.first)
+            return widened(below if holds else ops.logical_not(below), shape)
+    return None
+
+
+@rewrites(ops.slice_)
+def _part_of_a_count(node: Node, known: Rewriter) -> Abstract | None:
+    shape, found = node.tensors[0].shape, ramp(node.tensors[0], known)
+    is_count = found == Ramp(0, (1,)).at_rank(len(shape))
+    return widened(_counting(shape[-1]), shape) if is_count else None
+
+
+def _picked(x: Abstract, coordinates: Sequence[Ramp | None], shape: Shape) -> Abstract | None:
+    """Return `x` at coordinates of `shape`, if each counts from 0 along an axis of its own."""
+    axes, last = [1] * len(shape), -1
+    for position, each in enumerate(coordinates):
+        if (
+            each is None
+            or each.first != 0
+            or sorted(map(str, filter(None, each.steps))) not in ([], ["1"])
+        ):
+            return None
+        if axis := [axis for axis, step in enumerate(each.steps) if step]:
+            rules.require(axis[0] > last, "needs its axes in order")
+            last, axes[axis[0]] = axis[0], shape[axis[0]]  # type: ignore[call-overload]
+        x = ops.gather(x, _counting(shape[axis[0]] if axis else 1), axis=position)
+    rest = x.shape[len(coordinates) :]
+    return widened(ops.reshape(x, [*axes, *rest]), (*shape, *rest))
+
+
+@rewrites(ops.gather_nd)
+def _by_coordinates(node: Node, known: Rewriter) -> Abstract | None:
+    x, indices = node.operands
+    if node.call["batch_axes"]:
+        return None
+    if indices.shape[-1] == 1:
+        return ops.gather(x, ops.squeeze(indices, -1))
+    joined = known.maker(indices, ops.concat)
+    if not joined or len(joined.operands) != indices.shape[-1] or joined.operands[0].shape[-1] != 1:
+        return None
+    ramps = [ramp(part, known) for part in joined.operands]
+    coordinates = [each and Ramp(each.first, each.steps[:-1]) for each in ramps]
+    return _picked(x, coordinates, indices.shape[:-1])
+
+
+@rewrites(ops.gather)
+def _by_positions(node: Node, known: Rewriter) -> Any:
+    x, indices = node.operands
+    axis, found = rules.axis(node.call["axis"], x.ndim), ramp(indices, known)
+    if found == Ramp(0, (int(indices.shape != (1,)),)):
+        (count,), size = indices.shape, x.shape[axis]
+        others = sizes.other_bounds(count, size)
+        return x if count == size else others and ops.slice_(x, [0, others], axis=axis)
+    flattened = known.maker(x, ops.reshape)
+    if not (found and flattened and axis == 0 and sizes.product(x.shape[1:]) == 1):
+        return None
+    # Each row is read, so a column beyond its row's end would at last be out of range too.
+    matrix = flattened.call["x"]
+    if (
+        matrix.ndim != 2
+        or found.steps[:1] != matrix.shape[1:]
+        or indices.shape[0] != matrix.shape[0]
+    ):
+        return None
+    rows = Ramp(0, (1, *[0] * (indices.ndim - 1)))
+    picked = _picked(matrix, [rows, found - rows * matrix.shape[1]], indices.shape)
+    return picked and ops.reshape(picked, node.tensors[0].shape)
+
+
+def diagonal(mask: Abstract, known: Rewriter) -> Dim | None:
+    """Return `d` if the mask holds just where the column is at most the row plus `d`."""
+    node = known.producers.get(mask)
+    if mask.ndim < 2 or set(mask.shape[:-2]) - {1} or 1 in mask.shape[-2:]:
+        return None
+    if node is None:
+        stored = known.weights.get(mask)
+        content = stored.array if stored and stored.role != "trained" else mask.content
+        return None if content is None or mask.holds_sizes else _stored_diagonal(content)
+    x = node.operands[0] if node.operands else mask
+    if node.op is ops.tril and (ones := uniform(x, known)) and ones.content == 1:
+        return node.call["diagonal"]
+    if node.op is ops.logical_not and (above := known.maker(x, ops.triu)):
+        ones = uniform(above.call["x"], known)
+        return above.call["diagonal"] - 1 if ones and ones.content == 1 else None
+    if node.op is ops.slice_:
+        start, _, step = slice_parts(node.call["bounds"])
+        return diagonal(x, known) if (start or 0, step) == (0, 1) else None
+    is_same = node.op in (ops.cast, *RESHAPES) and x.shape[-2:] == mask.shape[-2:]
+    return diagonal(x, known) if is_same else None
+
+
+def _stored_diagonal(content: np.ndarray) -> int | None:
+    matrix = content.reshape(content.shape[-2:])
+    offset = int(np.count_nonzero(matrix[:1])) - 1
+    return offset if np.array_equal(matrix, np.tri(*matrix.shape, k=offset)) else None
