@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from eshkol_port._lazy import lazy_attributes
 from eshkol_port.protocols import (
     Exporter,
+    FolderExporter,
     Importer,
     Manifold,
     Optimizer,
@@ -31,6 +32,7 @@ __all__ = [
     "BuiltinModule",
     "Export",
     "Exporter",
+    "FolderExporter",
     "Importer",
     "Manifold",
     "Optimizer",

@@ -28,6 +28,21 @@ class Exporter(Protocol):
         """Write `path`, and any files beside it. They are moved into place if this returns."""
 
 
+class FolderExporter(Protocol):
+    """An exporter whose output is a folder. Messages call such a folder `description`."""
+
+    description: str
+
+    def recognises(self, folder: Path, /) -> bool:
+        """Return whether it wrote `folder`. No other is replaced, even by force."""
+
+    def write(self, export: Export, folder: Path, /) -> None:
+        """Fill the empty `folder`. It is moved into place if this returns."""
+
+    def reference(self, export: Export, folder: Path, /) -> Reference:
+        """Return what runs the `folder` that it wrote, for `export --verify`."""
+
+
 class Reference(Protocol):
     """Another implementation of a model. The registered target makes it from a path or an object.
 

@@ -78,6 +78,10 @@ class Registry:
         """Add an `Exporter`, for the outputs that have one of `suffixes`."""
         self._add("exporter", name, target, tuple(suffixes))
 
+    def folder_exporter(self, name: str, target: str) -> None:
+        """Add a class that is a `FolderExporter`. `export --portable` uses the one so named."""
+        self._add("folder exporter", name, target)
+
     def reference(
         self,
         name: str,

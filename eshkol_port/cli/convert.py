@@ -58,11 +58,14 @@ def _note_guesses(model: Model) -> None:
 def export(
     folder: Folder,
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Its suffix names the format.")
+        Path, typer.Option("--output", "-o", metavar="OUT", help="Its suffix names the format.")
     ],
     opset: Annotated[
         int | None, typer.Option(help="For ONNX. Default: the original's, but at least 17.")
     ] = None,
+    portable: Annotated[
+        bool, flag("--portable", "Write a folder for the public Eshkol compiler.")
+    ] = False,
     verify: Annotated[bool, flag("--verify", "Write it only if it matches the model.")] = False,
     inputs: Inputs = None,
     force: Force = False,
@@ -73,18 +76,19 @@ def export(
         raise EshkolError("usage", "--inputs is only for --verify")
     model = open_model(folder, allow)
     if verify:
-        from eshkol_port.verification.round_trip import export_verified
+        from eshkol_port.verification.round_trip import export_portable_verified, export_verified
 
+        write = export_portable_verified if portable else export_verified
         arrays = read_inputs(inputs, model) if inputs else None
         with quietly():
-            report = export_verified(model, output, opset, force, arrays)
+            report = write(model, output, opset, force, arrays)
         show(str(report))
         if not report.passed:
             note(f"{output} was not written; without --verify it would be")
             raise typer.Exit(FAILED)
     else:
         with quietly():
-            has_source = model._export(output, opset, force)
+            has_source = model._export(output, opset, force, portable)
         if not has_source:
             note(f"{output} holds the weights, but not model.esk or any edit of it")
     show(f"Wrote {output}.")

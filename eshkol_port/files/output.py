@@ -12,6 +12,7 @@ from pathlib import Path
 from eshkol_lang.errors import EshkolError
 
 _FORCE_HINT = "choose another name, or pass --force to replace it"
+_MODEL_FOLDER = "a model folder"
 
 
 def check_file(target: Path, *, force: bool) -> None:
@@ -23,13 +24,15 @@ def check_file(target: Path, *, force: bool) -> None:
         raise EshkolError("output", f"{target} already exists", hint=_FORCE_HINT)
 
 
-def check_folder(target: Path, *, force: bool, replaceable: Callable[[Path], bool]) -> None:
-    """Refuse now what `new_folder` would refuse, before any long work."""
+def check_folder(
+    target: Path, *, force: bool, replaceable: Callable[[Path], bool], kind: str = _MODEL_FOLDER
+) -> None:
+    """Refuse now what `new_folder` would refuse. `kind` says what is `replaceable`."""
     _check_place(target)
     if not os.path.lexists(target) or (target.is_dir() and not any(target.iterdir())):
         return
     if not replaceable(target):
-        message = f"{target} already exists and is not a model folder"
+        message = f"{target} already exists and is not {kind}"
         raise EshkolError(
             "output", message, hint="choose another name; --force will not replace it"
         )
@@ -58,9 +61,11 @@ def new_file(target: Path, *, force: bool) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(target: Path, *, force: bool, replaceable: Callable[[Path], bool]) -> Iterator[Path]:
+def new_folder(
+    target: Path, *, force: bool, replaceable: Callable[[Path], bool], kind: str = _MODEL_FOLDER
+) -> Iterator[Path]:
     """Yield an empty folder to fill, which then becomes `target`."""
-    check_folder(target, force=force, replaceable=replaceable)
+    check_folder(target, force=force, replaceable=replaceable, kind=kind)
     target = target.resolve()
     with _workspace(target) as workspace:
         draft, old = workspace / "new", workspace / "old"

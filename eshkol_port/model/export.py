@@ -1,8 +1,10 @@
-"""What an exporter is given."""
+"""What an exporter is given, and how one is found."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,9 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.graph.graph import Graph
+from eshkol_port.files import output
 from eshkol_port.model.port import Outside, Provenance
+from eshkol_port.protocols import FolderExporter
 from eshkol_port.registry import Entry, Plugins
 
 
@@ -66,3 +70,28 @@ def exporter_for(path: Path, plugins: Plugins) -> Entry:
     raise EshkolError(
         "output", f"no exporter writes {path.name}", hint=f"end it in one of {suffixes}"
     )
+
+
+def portable_exporter(plugins: Plugins) -> FolderExporter:
+    return plugins.find("folder exporter", "portable").load()()
+
+
+@contextmanager
+def exported_folder(
+    exporter: FolderExporter, export: Export, target: Path, *, force: bool
+) -> Iterator[Path]:
+    """Yield the written folder, which then becomes `target`. The user's other files are kept."""
+    with output.new_folder(
+        target, force=force, replaceable=exporter.recognises, kind=exporter.description
+    ) as draft:
+        exporter.write(export, draft)
+        yield draft
+        if target.is_dir():
+            ours = [path.name for path in draft.iterdir()]
+            shutil.copytree(
+                target,
+                draft,
+                symlinks=True,
+                dirs_exist_ok=True,
+                ignore=lambda inside, _: ours if Path(inside) == target else [],
+            )

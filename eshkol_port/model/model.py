@@ -27,7 +27,7 @@ from eshkol_port.files import identify, output
 from eshkol_port.model import folder, paths
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
-from eshkol_port.model.export import Export, exporter_for
+from eshkol_port.model.export import Export, exported_folder, exporter_for, portable_exporter
 from eshkol_port.model.inputs import as_numbers, prepare
 from eshkol_port.model.port import SOURCE_FILE, Original, Port
 from eshkol_port.model.precision import need_for_64_bits
@@ -178,13 +178,27 @@ class Model:
         port = Port(self._sources, self._weights, self._provenance)
         folder.write_folder(port, as_path("the folder", path), force=force)
 
-    def export(self, path: StrPath, *, opset: int | None = None, force: bool = False) -> None:
-        """Write the model in the format that the suffix of `path` names."""
-        self._export(as_path("the file", path), opset, force)
+    def export(
+        self,
+        path: StrPath,
+        *,
+        opset: int | None = None,
+        force: bool = False,
+        portable: bool = False,
+    ) -> None:
+        """Write the model in the format that the suffix of `path` names.
 
-    def _export(self, path: Path, opset: int | None, force: bool) -> bool:
+        With `portable`, write a folder of source and weights for the public Eshkol compiler.
+        """
+        self._export(as_path("the output", path), opset, force, portable)
+
+    def _export(self, path: Path, opset: int | None, force: bool, portable: bool = False) -> bool:
         """Return whether the source went along."""
         opset = None if opset is None else whole_number("the opset", opset)
+        if portable:
+            writer = portable_exporter(registry.installed())
+            with exported_folder(writer, self._as_export(opset), path, force=force):
+                return True
         exporter, record = exporter_for(path, registry.installed()).load(), cache(self._record)
         with output.new_file(path, force=force) as draft, jax.enable_x64(True):
             exporter(replace(self._as_export(opset), record=record), draft)

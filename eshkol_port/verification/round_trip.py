@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
+from eshkol_port import registry
 from eshkol_port.files import output
+from eshkol_port.model.export import exported_folder, portable_exporter
 from eshkol_port.model.model import Model, import_model
 from eshkol_port.verification import references
 from eshkol_port.verification.report import Check, Report
@@ -27,6 +30,18 @@ def export_verified(
                 raise _Failed
     except _Failed:
         pass
+    return report
+
+
+def export_portable_verified(
+    model: Model, path: Path, opset: int | None, force: bool, inputs: Mapping[str, Any] | None
+) -> Report:
+    """Write the folder `path` only if the source in it computes what the model does."""
+    exporter, export = portable_exporter(registry.installed()), model._as_export(opset)
+    with suppress(_Failed), exported_folder(exporter, export, path, force=force) as draft:
+        report = compare(model, exporter.reference(export, draft), Options(inputs))
+        if not report.passed:
+            raise _Failed
     return report
 
 
