@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from eshkol_lang.errors import Source
-from eshkol_lang.interpreter import PERMISSIONS, Interpreter
+from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk
 from eshkol_lang.syntax.reader import read
 from eshkol_lang.syntax.writer import write
 from eshkol_onnx_ops import manual
@@ -24,7 +24,7 @@ SLOW = "verification.md", "qllm.md"
 
 def run_scheme(text):
     """A comment `; => value` after a form says what `write` prints for it."""
-    interpreter = Interpreter(registry.installed(), allow=PERMISSIONS)
+    interpreter = Interpreter(registry.installed(), allow=PERMISSIONS, find_source=find_on_disk)
     module = interpreter.new_module(source := Source("example", text))
     for form in read(source):
         value = interpreter.run(Source("example", form.span.text), module)
