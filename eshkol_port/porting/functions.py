@@ -23,7 +23,7 @@ from eshkol_port.porting.names import WEIGHTS
 from eshkol_port.porting.nouns import KEPT, STREAM
 from eshkol_port.porting.sharing import Function, Sharing
 from eshkol_port.porting.spelling import form, name, spell_call, spell_tensor
-from eshkol_port.porting.steps import Block, Path, Step, nodes_in
+from eshkol_port.porting.steps import Block, Path, Run, Step, nodes_in
 from eshkol_port.porting.templates import Site
 
 _MOST_NAMED_PARTS = 4
@@ -126,7 +126,11 @@ class FunctionWriter:
     def add(self, step: Step, value: Value, expression: Form, noun: str | None = None) -> None:
         """Each operand of attention gets a line of its own, and so does a call on the stream."""
         wanted = self._name(step, value, noun)
-        stays = value in self._heads or (wanted == STREAM and not isinstance(step, Node))
+        stays = (
+            value in self._heads
+            or isinstance(step, Run)
+            or (wanted == STREAM and isinstance(step, Block))
+        )
         self.references[value] = variable = Variable(wanted, expression, stays)
         self.variables.append(variable)
         self.extents.learn([value])
@@ -161,9 +165,10 @@ class FunctionWriter:
             return own
         readers = self.around.readers[self._stream] if self._stream else ()
         is_live = any(node in self._nodes and node not in self._written for node in readers)
-        follows = not set(readers).isdisjoint(nodes)
-        starts = value in self.around.sharing.carried or not (isinstance(step, Node) or noun)
-        if is_live or not (follows or starts):
+        follows = own != "hidden" and not set(readers).isdisjoint(nodes)
+        starts = isinstance(step, Block) and not noun and len(step.inputs) > len(step.sizes)
+        is_folded = isinstance(step, Run) or value in self.around.sharing.carried
+        if not is_folded and (is_live or not (follows or starts)):
             return noun or own
         self._stream = value
         return STREAM

@@ -17,6 +17,7 @@ from eshkol_port.rewriting.views import VIEWS
 ACTIVATIONS = (ops.relu, ops.gelu, ops.silu, ops.tanh, ops.leaky_relu, ops.elu, ops.mish)
 NORMS = (ops.layer_norm, ops.rms_norm, ops.batch_norm, ops.group_norm)
 ROLES = ("query", "key", "value")
+_CARRYING = (*VIEWS, ops.slice_, ops.split, ops.concat, ops.stack, ops.expand, ops.cast)
 _KINDS = {**dict.fromkeys(NORMS, "norm"), ops.multiply: "scale", ops.add: "shift"}
 
 
@@ -69,7 +70,7 @@ def label_layers(
         if members := {n: path for n, path in group.items() if n in wanted and n not in labels}:
             title = groups.take(next(iter(members.values()))[0])
             labels |= {member: (title, path[1]) for member, path in members.items()}
-    kinds = {node: _kind(node, weights) for node in nodes if node not in labels}
+    kinds = {node: _kind(node, weights, users) for node in nodes if node not in labels}
     counts, seen = Counter(kinds.values()), Counter[str]()
     for node, kind in kinds.items():
         seen[kind] += 1
@@ -83,9 +84,11 @@ class _Numbering(Counter[str]):
         return f"{title}_{self[title]}" if self[title] > 1 else title
 
 
-def _kind(node: Node, weights: Collection[Abstract]) -> str:
-    if node.op in (ops.gather, ops.slice_) and node.call["x"] in weights:
+def _kind(node: Node, weights: Collection[Abstract], users: Mapping[Value, Sequence[Node]]) -> str:
+    if node.op is ops.gather and node.call["x"] in weights:
         return "embedding"
+    while node.op in _CARRYING and (readers := users.get(node.values[0])):
+        node = readers[0]
     return _KINDS.get(node.op) or word(node.op.name.replace("-", "_")) or "layer"
 
 

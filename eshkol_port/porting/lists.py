@@ -33,7 +33,7 @@ def title_and_fields(names: Sequence[str], roles: Sequence[str]) -> tuple[str | 
     stem = common_start(words)
     stem = stem[: next((i for i, part in enumerate(stem) if part.isdigit()), len(stem))]
     fields = ["_".join(part for part in each[len(stem) :] if not part.isdigit()) for each in words]
-    if not all(fields) or len(set(fields)) < len(fields):
+    if len(stem) and len(stem[0]) < 3 or not all(fields) or len(set(fields)) < len(fields):
         fields = [
             role if roles.count(role) == 1 else f"{role}_{i + 1}" for i, role in enumerate(roles)
         ]

@@ -55,7 +55,7 @@ class ModuleWriter:
                     free -= set(column)
             if columns:
                 title, fields = self._title_and_fields([column[0] for column in columns])
-                yield run, Table(title or "past", dict(zip(fields, columns, strict=True)))
+                yield run, Table(title or "caches", dict(zip(fields, columns, strict=True)))
 
     def _title_and_fields(self, values: Sequence[Value]) -> tuple[str | None, list[str]]:
         names = [self.outside.get(x, "") for x in values]  # type: ignore[call-overload]
@@ -132,7 +132,13 @@ class ModuleWriter:
                     return f"past-{kebab(field)}"
         is_data = isinstance(value, Abstract) and dtypes.is_float(value.dtype)
         is_stream = is_data and value is block.inputs[0] and value not in self.paths
-        return nouns.STREAM if is_stream else noun
+        return (
+            nouns.STREAM
+            if is_stream
+            else "weights"
+            if value in self.paths and len(set(values)) > 1
+            else noun
+        )
 
     def _forward(self) -> Form:
         counts = {1, *(len(run.blocks) for run in self._tables)}

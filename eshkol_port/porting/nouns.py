@@ -64,9 +64,10 @@ def nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, str]:
     nodes = graph.all_nodes()
     makers = {value: node for node in nodes for value in node.values}
     roles = {x: role for node in reversed(nodes) for x, role in _roles(node, makers).items()}
+    found |= {x: roles[x] for x in graph.inputs.values() if x in roles}
     for node in nodes:
         noun = _noun(node, found, paths)
-        found |= {value: roles.get(value, noun) for value in node.values}
+        found |= {x: noun if noun == "mask" else roles.get(x, noun) for x in node.values}
     return found
 
 
@@ -82,7 +83,7 @@ def _roles(node: Node, makers: Mapping[Value, Node]) -> dict[Value, str]:
             found[value] = role
             for step in projection(value, makers):
                 if step.op not in (ops.split, ops.linear):
-                    found |= dict.fromkeys(step.operands[: 1 + (step.op is ops.concat)][-1:], role)
+                    found |= dict.fromkeys(step.operands[: 1 + (step.op is ops.concat)], role)
         named = {
             "mask": node.call["mask"],
             "bias": node.call["bias"],
@@ -109,7 +110,7 @@ def _noun(node: Node, found: Mapping[Value, str], paths: Mapping[Abstract, Path]
     layers = [found[x] for x in node.operands if x in paths and not node.subgraphs]
     if (
         layers
-        and node.op not in NORMS
+        and node.op not in (*NORMS, ops.split)
         and not (_SAY_NOTHING.fullmatch(layers[0]) or is_builtin(layers[0]))
     ):
         return layers[0]
@@ -122,14 +123,19 @@ def titles(block: Block, result: str) -> list[str]:
     """Return names for a block's function, the best first. `result` is its result's name."""
     nodes = list(nodes_in([block]))
     if not block.owns:
-        is_rotary = result in ("cosines", "sines")
-        return ["block" if block.is_item else "rotary-tables" if is_rotary else f"make-{result}"]
+        if block.is_item or result in ("cosines", "sines"):
+            return ["block" if block.is_item else "rotary-tables"]
+        are_weights = set(block.weights).issuperset(block.inputs) and block.weights
+        return ["prepare-weights" if are_weights else f"make-{result}"]
     words = [kebab(re.sub(r"_?\d+$", "", part) if block.is_item else part) for part in block.home]
     words = [word for word in words if word and not word.isdigit() and word != "model"] or ["block"]
+    used = {node.op for node in nodes}
+    is_mlp = ops.linear in used and used <= {ops.linear, ops.multiply, *NORMS, *ACTIVATIONS}
+    words += ["mlp"] if is_mlp and not block.is_item and block.home[-1].isdigit() else []
     *outer, last = (
         re.sub(r"(?<=[^s])s$", "", w) if i + 1 < len(words) else w for i, w in enumerate(words)
     )
-    if block.is_item or (block.home[-1:] and block.home[-1].isdigit()):
+    if block.is_item or (block.home[-1].isdigit() and not is_mlp):
         last = re.sub(r"(?<!s)s$", "", last) if len(last) > 1 else "block"
         last = f"{last}-layer" if last.endswith("coder") else last
         plain = (

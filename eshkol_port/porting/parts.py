@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors.abstract import Abstract
@@ -58,6 +59,10 @@ def _groups(home: Path, anchors: Mapping[Step, Path]) -> dict[Path, dict[Step, P
     return groups
 
 
+def _is_list(path: Path, anchors: Mapping[Step, Path]) -> bool:
+    return any(isinstance(step, Run) and own == path for step, own in anchors.items())
+
+
 class _Cutter:
     """`anchors` are the steps that read weights, each with the path that holds those."""
 
@@ -72,18 +77,28 @@ class _Cutter:
         for step in body.steps:
             for source in self._sources(step):
                 self.readers[source].append(step)
-            if private := body.owns.intersection(wiring.private_weights([step])):
-                self.anchors[step] = common_start(paths[weight][:-1] for weight in private)
+            if own := body.owns.intersection(self._untied_weights(step)):
+                self.anchors[step] = common_start(paths[weight][:-1] for weight in own)
             if step in self.anchors or not self.weighted.isdisjoint(self._sources(step)):
                 self.weighted.add(step)
+
+    def _untied_weights(self, step: Step) -> list[Abstract]:
+        """One that is read in slices is not tied, though it has several readers."""
+        readers = self.wiring.readers
+        is_slice = getattr(step, "op", None) is ops.slice_
+        sliced = (
+            x
+            for x in self.wiring.weights([step])
+            if is_slice and all(r and r.op is ops.slice_ for r in readers[x])
+        )
+        return [*self.wiring.private_weights([step]), *sliced]
 
     def _sources(self, step: Step) -> list[Step]:
         return list({self.makers[x]: None for x in self.wiring.reads(step) if x in self.makers})
 
     def modules(self, home: Path, anchors: Mapping[Step, Path]) -> Iterator[Block]:
         for path, members in _groups(home, anchors).items():
-            is_list = any(isinstance(s, Run) and own == path for s, own in members.items())
-            steps = None if is_list else self._module(list(members))
+            steps = None if _is_list(path, members) else self._module(list(members))
             if steps and self._is_telling(steps, members) and (block := self._part(steps)):
                 block.home = common_start(members.values())
                 own = (x for x in block.weights if self.paths[x][: len(block.home)] == block.home)
@@ -94,8 +109,9 @@ class _Cutter:
 
     def _is_telling(self, steps: set[Step], anchors: Mapping[Step, Path]) -> bool:
         """A module is no function if it is one small layer, or little more than a module in it."""
-        inner = _groups(common_start(anchors.values()), anchors).values()
-        largest = max((len(self._module(list(group)) or ()) for group in inner), default=0)
+        inner = _groups(common_start(anchors.values()), anchors).items()
+        modules = (self._module(list(group)) for path, group in inner if not _is_list(path, group))
+        largest = max(map(len, filter(None, modules)), default=0)
         is_wrapper = largest > _SMALLEST_PART and len(steps) - largest < _SMALLEST_PART
         return not is_wrapper and (len(anchors) > 1 or len(steps) > _SHORT_FORWARD)
 
@@ -132,12 +148,18 @@ class _Cutter:
         return members
 
     def preparations(self) -> Iterator[Block]:
-        """Yield the connected steps that no weight goes into."""
-        left = {
-            step: None
-            for step in self.body.steps
-            if step not in self.weighted and step not in self.taken
-        }
+        """Yield the connected steps that no weight goes into, and those that nothing else does."""
+        stored: set[Value] = set(self.body.owns)
+        rearranging = []
+        for step in self.body.steps:
+            if step in self.weighted and stored.issuperset(self.wiring.reads(step)):
+                stored.update(step.values)
+                rearranging.append(step)
+        yield from self._connected(step for step in self.body.steps if step not in self.weighted)
+        yield from self._connected(rearranging)
+
+    def _connected(self, steps: Iterable[Step]) -> Iterator[Block]:
+        left = {step: None for step in steps if step not in self.taken}
         while left:
             group = [left.popitem()[0]]
             for step in group:

@@ -15,7 +15,7 @@ from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.steps import Block, Path, Run, Step, blocks_of
 from eshkol_port.porting.templates import Site, Template
 
-_NUMBERED = re.compile(r"(.*?)(0|[1-9][0-9]*)")
+_NUMBERED = re.compile(r"(.*?)([0-9]+)")
 
 
 @dataclass(eq=False)

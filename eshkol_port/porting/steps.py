@@ -93,15 +93,19 @@ class Wiring:
         for reader in (*nodes_in(self.nodes), None):
             for value in dict.fromkeys(self._reads[reader]):
                 self.readers[value].append(reader)
+        for subgraph in list(graph.graphs())[:-1]:  # Its own node stands for it, to outer values.
+            own = subgraph.producers()
+            for reader, needed in subgraph.needs().items():
+                for value in filter(own.__contains__, needed):
+                    self.readers[value].append(reader)
 
     def reads(self, step: Step) -> list[Value]:
         if isinstance(step, Node):
             return self._reads[step]
-        blocks = blocks_of(step)
-        others = (
-            x for block in blocks for x in (*block.inputs[block is not blocks[0] :], *block.weights)
-        )
-        return list(dict.fromkeys(others))
+        if isinstance(step, Block):
+            return [*step.inputs, *step.weights]
+        others = (x for block in step.blocks for x in (*block.inputs[1:], *block.weights))
+        return [*dict.fromkeys(others), step.blocks[0].inputs[0]]
 
     def weights(self, steps: Iterable[Step]) -> list[Abstract]:
         read = dict.fromkeys(value for step in steps for value in self.reads(step))

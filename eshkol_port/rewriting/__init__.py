@@ -7,6 +7,7 @@ from eshkol_port.rewriting import (  # noqa: F401
     activations,
     attention,
     broadcasts,
+    joins,
     layers,
     norms,
     positions,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,9 +28,9 @@ _WITHOUT_NAN = Made(ops.where, Made(ops.is_nan, _shares), 0, _shares)
 _CAPPED = Made(ops.tanh, Named("scores") / Named("cap")) * Named("again")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Term:
-    """A `bias` that is added to the scores. Or they become `fill`, or have it added, unless `kept`."""
+    """A `bias` for the scores. Or, unless `kept`, `fill` is added to them or `replaces` them."""
 
     bias: Abstract | None = None
     kept: Abstract | None = None
@@ -122,12 +123,19 @@ def _added(bias: Abstract, known: Rewriter) -> _Term:
     return _Term(bias)
 
 
-def _masking(terms: Sequence[_Term], scores: Abstract, known: Rewriter) -> dict[str, Any]:
+def _one_mask(terms: Sequence[_Term]) -> list[_Term]:
+    """Return the terms that the op's mask can stand for. It applies last, and has one fill."""
     masks = [term for term in terms if term.kept]
-    is_alone = len(masks) == 1 and (len(terms) == 1 or terms[-1].replaces)
-    if not is_alone and any(term.fill != -math.inf for term in masks):
-        masks = []
-    biases = [term.as_bias(scores.dtype) for term in terms if term not in masks]
+    if len(terms) == 1 or all(term.fill == -math.inf for term in masks):
+        return masks
+    return list(takewhile(lambda term: term.replaces and term.fill == terms[-1].fill, terms[::-1]))
+
+
+def _masking(terms: Sequence[_Term], scores: Abstract, known: Rewriter) -> dict[str, Any]:
+    masks = _one_mask(terms)
+    added = [term for term in terms if term not in masks]
+    rules.require(not any(term.replaces for term in added[1:]), "replaces what was added")
+    biases = [term.as_bias(scores.dtype) for term in added]
     parts = [part for term in masks for part in _conditions(term.kept, known)]
     kept = [part for part in parts if not _is_causal(part, scores, known)]
     fill = masks[0].fill if parts else -math.inf

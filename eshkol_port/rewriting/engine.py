@@ -62,6 +62,7 @@ class Rewriter:
     def __init__(self, graph: Graph, replacements: ChainMap[Abstract, Abstract]) -> None:
         self.graph, self.weights, self._replacements = graph, graph.weights, replacements
         self.producers: dict[Value, Node] = {}
+        self.ops = {node.op for node in graph.nodes}
         self.notes: dict[Hashable, Any] = {}
         self._nodes: list[Node] = []
         self._results: dict[Hashable, Any] = {}

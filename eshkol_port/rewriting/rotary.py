@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.ops.attention import rotary
-from eshkol_lang.ops.indexing import slice_parts
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.rewriting.engine import Rewriter, rewrites, rewrites_matches
+from eshkol_port.rewriting.joins import cut_from
 from eshkol_port.rewriting.patterns import Made, Match, Named, Pattern
 
 x, a, b, cos, sin = map(Named, ("x", "a", "b", "cos", "sin"))
@@ -19,23 +17,9 @@ def _on_last_axis(node: Node) -> bool:
     return node.call["axis"] in (-1, node.tensors[0].ndim - 1)
 
 
-def _features(part: Abstract, known: Rewriter) -> tuple[Abstract, range] | None:
-    """Return the tensor that `part` was cut from, and where on the last axis."""
-    node = known.maker(part, ops.slice_, ops.split)
-    if not node or not _on_last_axis(node) or list(node.sizes):
-        return None
-    whole = node.call["x"]
-    if not isinstance(width := whole.shape[-1], int):
-        return None
-    if node.op is ops.slice_:
-        return whole, range(width)[slice(*slice_parts(node.call["bounds"]))]
-    start: Any = sum(each.shape[-1] for each in node.tensors[: node.tensors.index(part)])
-    return whole, range(start, start + part.shape[-1])  # type: ignore[operator]
-
-
 def _paired(match: Match, known: Rewriter) -> tuple[Abstract, bool] | None:
     """Return the tensor whose pairs are `a` and `b`, and whether those are neighbours."""
-    first, second = (_features(match[name], known) for name in "ab")
+    first, second = (cut_from(match[name], -1, known) for name in "ab")
     if not (first and second and first[0] is second[0] and _on_last_axis(match["joined"])):
         return None
     whole, is_interleaved = first[0], "flattened" in match.names
@@ -97,7 +81,7 @@ def _one_angle_for_each_pair(node: Node, known: Rewriter) -> Abstract | None:
 
 @rewrites_matches(Made(ops.concat, Made(rotary, a, cos, sin, name="turn"), b, name="joined"))
 def _of_leading_features(match: Match, known: Rewriter) -> Abstract | None:
-    first, second = (_features(match[name], known) for name in "ab")
+    first, second = (cut_from(match[name], -1, known) for name in "ab")
     if not (first and second and first[0] is second[0] and _on_last_axis(match["joined"])):
         return None
     whole, turned = first[0], 2 * match["cos"].shape[-1]

@@ -9,7 +9,7 @@ from typing import Any
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
-from eshkol_lang.ops.attention import merge_heads, split_heads
+from eshkol_lang.ops.attention import attention, merge_heads, split_heads
 from eshkol_lang.ops.structure import swap_order
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract
@@ -123,10 +123,10 @@ def _sorted_axes(view: View) -> list[int] | None:
     return None
 
 
-def _spellings(x: Abstract, view: View) -> Iterator[list[Step]]:
+def _spellings(x: Abstract, view: View, attends: bool) -> Iterator[list[Step]]:
     """Yield the steps that might make `view` of `x`, the best first."""
     shape, swap = view.shape, (ops.transpose, 0, 1)
-    has_heads = dtypes.is_float(x.dtype) and sorted((x.ndim, len(shape))) == [3, 4]
+    has_heads = attends and dtypes.is_float(x.dtype) and sorted((x.ndim, len(shape))) == [3, 4]
     heads = shape[1] if has_heads and x.ndim == 3 else x.shape[1] if has_heads else None
     if isinstance(heads, int) and heads > 1:
         yield [(split_heads, heads) if x.ndim == 3 else (merge_heads,)]
@@ -183,7 +183,7 @@ def _shortest(node: Node, known: Rewriter) -> Abstract | None:
         x, length = first.call["x"], len(chain) - start
         if (view := _view(x, [*map(_step, chain[start:])])) is None:
             continue
-        for steps in _spellings(x, view):
+        for steps in _spellings(x, view, not known.ops.isdisjoint((ops.softmax, attention))):
             if (len(steps) == 1 or len(steps) < length) and _view(x, steps) == view:
                 for op, *settings in steps:
                     x = _reshape(x, *settings) if op is ops.reshape else op(x, *settings)

@@ -1,7 +1,10 @@
-"""Which tensors cannot hold an infinity, short of overflow. Attention on those needs no guard."""
+"""Which tensors hold no infinity. Attention with such a bias needs no guard against NaN."""
 
 from __future__ import annotations
 
+import math
+
+import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang import ops
@@ -9,24 +12,29 @@ from eshkol_lang.graph.graph import Graph
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 
+_ROUNDING = 1.001
 _STAY_FINITE = {
     *(ops.add, ops.subtract, ops.multiply, ops.negate, ops.absolute, ops.minimum, ops.maximum),
     *(ops.reshape, ops.permute, ops.transpose, ops.squeeze, ops.unsqueeze, ops.expand, ops.tile),
     *(ops.concat, ops.slice_, ops.gather, ops.where, ops.full, ops.tril, ops.triu, ops.arange),
-    *(ops.cast, ops.sigmoid, ops.tanh, ops.linear),
+    *(ops.cast, ops.sigmoid, ops.tanh),
 }
 
 
 def finite_values(graph: Graph) -> set[Abstract]:
-    found = {x for x, weight in graph.weights.items() if weight.role == "trained"}
+    """A mask of the lowest float is finite, but the sum of two such is not."""
+    peaks = {x: 1.0 for x, weight in graph.weights.items() if weight.role == "trained"}
 
-    def is_finite(x: Abstract) -> bool:
-        if x in found or not dtypes.is_float(x.dtype):
-            return True
-        stored = graph.weights[x].array if x in graph.weights else x.content
-        return stored is not None and bool(np.isfinite(np.asarray(stored, float)).all())
+    def peak(x: Abstract) -> float:
+        if x not in peaks:
+            stored = graph.weights[x].array if x in graph.weights else x.content
+            peaks[x] = math.inf if stored is None else abs(np.asarray(stored, float)).max(initial=0)
+        return peaks[x]
 
     for node in graph.nodes:
-        if node.op in _STAY_FINITE and all(map(is_finite, node.operands)):
-            found.update(node.tensors)
-    return found | set(filter(is_finite, graph.weights.keys() - found))
+        if node.op in _STAY_FINITE:
+            floats = [peak(x) for x in node.operands if dtypes.is_float(x.dtype)]
+            is_sum = node.op in (ops.add, ops.subtract)
+            peaks |= dict.fromkeys(node.tensors, sum(floats) if is_sum else max(floats, default=1))
+    made = (x for x in (*peaks, *graph.weights) if dtypes.is_float(x.dtype))
+    return {x for x in made if peak(x) <= float(jnp.finfo(x.dtype).max) * _ROUNDING}

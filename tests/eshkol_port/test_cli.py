@@ -124,7 +124,7 @@ def test_inspect_tells_a_fault_from_a_source_that_cannot_be_recorded(cli, tiny):
     outcome = cli("inspect tiny")
     assert outcome.status == 0
     assert "unknown: display" in outcome.out
-    edit(tiny, "p.attention.key", "p.attention.kye")
+    edit(tiny, "p.key", "p.kye")
     outcome = cli("inspect tiny")
     assert outcome.status == 2
     assert "has no field kye" in outcome.err

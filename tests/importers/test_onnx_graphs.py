@@ -16,7 +16,7 @@ from support.models import run_onnxruntime as run
 
 def test_a_transformer_reads_as_one_layer_and_a_fold(tiny):
     source = eshkol_port.load(tiny).source
-    assert source.count("(softmax ") == source.count("(gelu ") == 1
+    assert source.count("(attention ") == source.count("(gelu ") == 1
     assert "(fold (lambda (x layer) (block layer x mask)) x p.layer)" in source
     assert "[input_ids : (Tensor i64 [batch sequence])]" in source
     assert max(map(len, source.splitlines())) <= 100
@@ -32,7 +32,7 @@ def test_shape_arithmetic_becomes_sizes_that_stay_free(tmp_path):
              length = Squeeze(t)  at = Range(zero, length, one) }"""
     )
     feeds = [{"x": normal(b, t, 6)} for b, t in [(1, 1), (2, 5), (3, 0)]]
-    assert "(* 2 b t)" in assert_round_trip(original, feeds[:2], tmp_path).source
+    assert "(arange t " in assert_round_trip(original, feeds[:2], tmp_path).source
     assert eshkol_port.load(tmp_path / "port")(feeds[2])["y"].shape == (0, 3)
 
 

@@ -51,10 +51,12 @@ def one_node(op_type, inputs, opset=17, outputs=1, **attributes):
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feed
 
 
-def run_onnxruntime(model, feed):
+def run_onnxruntime(model, feed, optimized=True):
     content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    if not optimized:  # Its own fusions take some near misses for the real thing.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(None, feed), strict=True))

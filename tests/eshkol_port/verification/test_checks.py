@@ -31,8 +31,8 @@ def test_a_correct_transformer_passes_with_every_weight_checked(tiny):
     [
         ("(gelu ", "(relu "),
         ("-10000.0", "0.0"),
-        ("(layer-norm total p.norm)", "(layer-norm total p.norm :eps 1e-2)"),
-        ("(linear x p.attention.key)", "(linear x p.attention.query)"),
+        ("p.norm)", "p.norm :eps 1e-2)"),
+        ("(linear x p.key)", "(linear x p.query)"),
         ("(gather x 0 :axis 1)", "x"),
         ("[batch sequence 32])]", "[2 16 32])]"),
     ],

@@ -66,6 +66,8 @@ def test_a_fault_in_it_is_placed_and_explained(old, new, line, cause, node, by_h
 
 def test_a_mask_along_the_wrong_axis_is_placed_where_it_is_made(tiny):
     edit(tiny, "[1 2]", "[1 3]")
+    assert "must be f32 [batch 1 1 sequence]" in str(verify(load(tiny)))
+    edit(tiny, "[batch 1 1 sequence]", "[...]")
     (fault,) = verify(load(tiny)).faults
     assert ("[1 3]" in fault.excerpt, fault.cause.startswith("the axes")) == (True, True)
 
@@ -79,7 +81,7 @@ def test_a_wrong_weight_is_named_with_its_layer(change, cause, tiny):
     path = "layer.1.attention.output.weight"
     safetensors.numpy.save_file(weights | {path: change(weights[path])}, file)
     (fault,) = verify(load(tiny)).faults
-    assert (cause in fault.cause, fault.near, "p.attention.output" in fault.excerpt) == (
+    assert (cause in fault.cause, fault.near, "p.output" in fault.excerpt) == (
         True,
         path,
         True,
