@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +36,7 @@ class Entry:
     depth: Sequence[str] = ("num_hidden_layers",)
     output: str = "logits"
     has_cache: bool = False
-    options: Mapping[str, Any] = field(default_factory=dict)
+    attention: str | None = "sdpa"
 
 
 ZOO = {
@@ -53,6 +53,7 @@ ZOO = {
         _IMAGES,
         {"embedding_size": 8, "hidden_sizes": [16, 32, 48, 64]},
         depth=("depths",),
+        attention=None,
     ),
     "distilgpt2": Entry("distilbert/distilgpt2", "AutoModelForCausalLM", _TEXT, _NARROW),
     "distilgpt2-cache": Entry(
@@ -78,6 +79,7 @@ ZOO = {
         {**_TEXT, "decoder_input_ids": ("batch", "target")},
         {"d_model": 32, "d_kv": 4, "d_ff": 48, "vocab_size": _VOCABULARY},
         depth=("num_layers", "num_decoder_layers"),
+        attention="eager",  # The dynamo exporter fails on its other kind.
     ),
     "smollm2-135m": Entry(
         "HuggingFaceTB/SmolLM2-135M",
@@ -105,7 +107,7 @@ def _tagger() -> Any:
     return Tagger()
 
 
-def source_of(name: str, *, narrow: bool = False, deeper: int = 1, attention: str = "sdpa") -> Any:
+def source_of(name: str, *, narrow: bool = False, deeper: int = 1) -> Any:
     """Return the PyTorch module. A narrow one may have `deeper` times the layers."""
     import torch
     import transformers
@@ -114,14 +116,14 @@ def source_of(name: str, *, narrow: bool = False, deeper: int = 1, attention: st
     if not (entry := ZOO[name]).repository:
         return _tagger().eval()
     kind = getattr(transformers, entry.kind)
-    chosen = {"attn_implementation": attention} if name != "resnet-50" else {}
+    chosen = {"attn_implementation": entry.attention, "dtype": torch.float32}
     if not narrow:
-        return kind.from_pretrained(entry.repository, dtype=torch.float32, **chosen).eval()
+        return kind.from_pretrained(entry.repository, **chosen).eval()
     config = transformers.AutoConfig.from_pretrained(entry.repository)
     config.update(entry.narrow)
     for setting in entry.depth:
         setattr(config, setting, (np.array(getattr(config, setting)) * deeper).tolist())
-    module = kind.from_config(config, dtype=torch.float32, **chosen)
+    module = kind.from_config(config, **chosen)
     with torch.no_grad():  # An exporter stores equal tensors once, and fresh norms are equal.
         for key, tensor in module.state_dict().items():
             if tensor.is_floating_point() and "embed_positions" not in key:
@@ -161,7 +163,7 @@ def sample(inputs: Mapping[str, Axes], batch: int = 2, length: int = 8) -> dict[
     return found
 
 
-def _forward(entry: Entry, module: Any, names: Sequence[str]) -> Callable[..., Any]:
+def _forward(entry: Entry, module: Any) -> Callable[..., Any]:
     from transformers import DynamicCache
 
     def forward(*tensors: Any) -> Any:
@@ -171,7 +173,8 @@ def _forward(entry: Entry, module: Any, names: Sequence[str]) -> Callable[..., A
         if not entry.has_cache:
             options = {"use_cache": False} if hasattr(module.config, "use_cache") else {}
             return module(**given, **options)[entry.output]
-        past, cache = tensors[len(given) :], DynamicCache()
+        cache: Any = DynamicCache()
+        past = tensors[len(given) :]
         for layer in range(len(past) // 2):
             cache.update(*past[2 * layer : 2 * layer + 2], layer)
         logits = module(**given, past_key_values=cache, use_cache=True).logits
@@ -184,7 +187,7 @@ def export(name: str, module: Any, exporter: str, path: Path) -> Path:
     import torch
 
     entry, inputs = ZOO[name], input_axes(name, module)
-    forward = _forward(entry, module, list(inputs))
+    forward = _forward(entry, module)
 
     class Flat(torch.nn.Module):
         """It takes and gives plain tensors, and has the module's parts under their own names."""
@@ -211,7 +214,7 @@ def export(name: str, module: Any, exporter: str, path: Path) -> Path:
             input_names=list(inputs),
             output_names=[
                 entry.output,
-                *((entry.has_cache and _cache_names("present", module)) or ()),
+                *(_cache_names("present", module) if entry.has_cache else ()),
             ],
             verbose=False,
             **options,

@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from eshkol_lang import ops
@@ -32,19 +33,23 @@ _TURNED_ANGLE = Made(ops.atan, Made(ops.divide, Named("y"), Named("x"), name="ra
 
 def guard_branches(graph: Graph) -> None:
     producers, users = graph.producers(), graph.users()
-    for choice in [node for node in graph.nodes if node.op is ops.where]:
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    ahead: defaultdict[Node, list[Node]] = defaultdict(list)
+    for choice in (node for node in graph.nodes if node.op is ops.where):
         for side in ("then", "otherwise"):
-            branch = set(_branch(choice.call[side], choice, producers, users))
+            found = _branch(choice.call[side], choice, producers, users)
+            branch = sorted(found, key=order.__getitem__)
             bare = (n for n in branch if not _is_guarded(n, choice.call["test"], producers))
             guards = {node: guard for node in bare if (guard := _guard(node, choice, side))}
             if guards:  # The test may come later than the branch, so the branch moves up to it.
-                moved = [
-                    n for node in graph.nodes if node in branch for n in (guards.get(node), node)
-                ]
-                graph.nodes = [node for node in graph.nodes if node not in branch]
-                at = graph.nodes.index(choice)
-                graph.nodes[at:at] = filter(None, moved)
-                producers, users = graph.producers(), graph.users()
+                ahead[choice] += (n for node in branch for n in (guards.get(node), node) if n)
+    _put_ahead(graph, ahead)
+
+
+def _put_ahead(graph: Graph, ahead: Mapping[Node, Sequence[Node]]) -> None:
+    moved = {node for nodes in ahead.values() for node in nodes}
+    staying = (node for node in graph.nodes if node not in moved)
+    graph.nodes = [each for node in staying for each in (*ahead.get(node, ()), node)]
 
 
 def guard_angles(graph: Graph) -> None:
@@ -53,8 +58,8 @@ def guard_angles(graph: Graph) -> None:
     Whether a spectrum's silent bin is exactly 0 depends on rounding, so one runtime's luck is
     another's NaN.
     """
-    producers, users = graph.producers(), graph.users()
-    for turned in [node for node in graph.nodes if node.op is ops.add]:
+    producers, users, ahead = graph.producers(), graph.users(), {}
+    for turned in (node for node in graph.nodes if node.op is ops.add):
         for match in _TURNED_ANGLE.matches(turned.tensors[0], producers, Match()):
             ratio, y, x = match["ratio"], match["y"], match["x"]
             is_guarded = x in producers and producers[x].op is ops.where
@@ -63,8 +68,8 @@ def guard_angles(graph: Graph) -> None:
                     recorder.scope = ratio.scope
                     is_origin = ops.logical_and(ops.equal(y, 0), ops.equal(x, 0))
                     ratio.call = abstracted(ops.divide.bind(y, ops.where(is_origin, 1, x)))
-                at = graph.nodes.index(ratio)
-                graph.nodes[at:at] = guard.nodes
+                ahead[ratio] = guard.nodes
+    _put_ahead(graph, ahead)
 
 
 def _branch(

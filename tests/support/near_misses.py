@@ -138,7 +138,9 @@ def attention(g):
         kept = _visible(g, slip, x)
         bias = g.Where(kept, slip(0.0, 1.0), fill)
         choices = [scores + bias, g.Where(kept, scores, fill), g.Where(g.Not(kept), fill, scores)]
-        slip.happened |= count == 2 and fill > LOWEST  # Several fills that leave a trace are no one mask.
+        slip.happened |= (
+            count == 2 and fill > LOWEST
+        )  # Several fills that leave a trace are no one mask.
         scores = g.pick(*choices, scores + g.weight(4, 1, 1))
     shares = g.Softmax(scores, axis=slip(-1, 2))
     if fill == -math.inf or count == 2 or g.chance():  # Else a query without keys gives NaN.
