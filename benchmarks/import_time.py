@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -30,8 +31,8 @@ class Graph:
         self.weights: list[TensorProto] = []
         self.random = random.Random(0)
 
-    def node(self, op_type: str, *inputs: str, **attributes: object) -> str:
-        self.nodes.append(helper.make_node(op_type, inputs, [f"v{len(self.nodes)}"], **attributes))  # type: ignore[arg-type]
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(helper.make_node(op_type, inputs, [f"v{len(self.nodes)}"], **attributes))
         return self.nodes[-1].output[0]
 
     def stored(self, array: np.ndarray) -> str:
@@ -76,8 +77,8 @@ def build(step: Callable[[Graph, list[str]], str], count: int) -> onnx.ModelProt
     g, values = Graph(), ["x"]
     while len(g.nodes) < count:
         values.append(step(g, values))
-    ends = [[helper.make_tensor_value_info(x, 1, ["b", "t", WIDTH])] for x in ("x", values[-1])]
-    graph = helper.make_graph(g.nodes, "g", *ends, g.weights)  # type: ignore[arg-type]
+    x, y = (helper.make_tensor_value_info(v, 1, ["b", "t", WIDTH]) for v in ("x", values[-1]))
+    graph = helper.make_graph(g.nodes, "g", [x], [y], g.weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
@@ -101,8 +102,5 @@ if __name__ == "__main__":
             for count in COUNTS:
                 onnx.save(build(step, count), path)
                 ours, theirs = (seconds(each, path) for each in (eshkol_port.import_model, load))
-                each = f"{1000 * ours / count:.2f} ms"
-                print(
-                    f"| {step.__name__} | {count:,} | {ours:.1f} s | {each} | {ours / theirs:.1f} |",
-                    flush=True,
-                )
+                figures = f"{ours:.1f} s | {1000 * ours / count:.2f} ms | {ours / theirs:.1f}"
+                print(f"| {step.__name__} | {count:,} | {figures} |", flush=True)

@@ -23,7 +23,7 @@ InputLists = Mapping[Run, tuple[Variable, Table]]
 
 def write_steps(writer: FunctionWriter, given: InputLists) -> dict[Variable, Table]:
     """Add each step of the writer's block. Return the lists of records that its folds give."""
-    lists = {}
+    lists: dict[Variable, Table] = {}
     for step in writer.block.steps:
         if isinstance(step, Node):
             writer.add_node(step)
@@ -40,14 +40,12 @@ def _argument(writer: FunctionWriter, value: Value) -> Form:
 
 def _numbers(writer: FunctionWriter, step: Block | Run) -> dict[str, tuple[Form, bool]]:
     """Return each number that a call passes, and whether it is a list with one for each block."""
-    return {
-        key: (
-            writer.number(step, key)
-            or spell_setting(tuple(number) if type(number) is list else number, writer),
-            type(number) is list,
-        )
-        for key, number in writer.around.sharing.numbers(step).items()
-    }
+    found = {}
+    for key, number in writer.around.sharing.numbers(step).items():
+        varies = isinstance(number, list)
+        spelled = spell_setting(tuple(number) if varies else number, writer)
+        found[key] = writer.number(step, key) or spelled, varies
+    return found
 
 
 def _add_call(writer: FunctionWriter, block: Block) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,19 @@ from eshkol_port.porting.templates import Site
 _MOST_NAMED_PARTS = 4
 
 
-@dataclass
+@dataclass(frozen=True)
 class Surroundings:
-    """What every function of one port shares. `reserved` are the names that nothing may hide."""
+    """What every function of one port shares.
+
+    `fields` name a function's extra results, and `reserved` are the names that nothing may hide.
+    """
 
     sharing: Sharing
     nouns: Mapping[Value, str]
     readers: Mapping[Value, Sequence[Node | None]]
-    reserved: list[str]
-    titles: dict[Function, str] = field(default_factory=dict)
-    fields: dict[Function, list[str]] = field(default_factory=dict)
+    titles: Mapping[Function, str]
+    fields: Mapping[Function, Sequence[str]]
+    reserved: Sequence[str]
 
 
 class FunctionWriter:
@@ -88,7 +91,7 @@ class FunctionWriter:
     def number(self, step: Step, *place: Any) -> Form | None:
         """Return the parameter that stands for one of a step's numbers, if there is one."""
         variable = self._numbers.get(step, {}).get(place)
-        return variable and Atom(variable)
+        return Atom(variable) if variable else None
 
     def layer(self, fields: Mapping[str, str], call: Call) -> Form | None:
         given = {slot: call[slot] for slot in fields.values() if call[slot] is not None}
@@ -149,7 +152,7 @@ class FunctionWriter:
         self.extents.learn(values)
 
     def add_with_record(self, step: Step, value: Value, expression: Form, title: str) -> Variable:
-        """Bind a list of the stream's new `value` and something else. Return that one's variable."""
+        """Bind the stream's new `value` and a second result. Return the variable of that."""
         self.add_several(step, [value], expression)
         self.variables[-1].parts.append(record := Variable(title))
         self.extents.learn(step.values)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from eshkol_lang.graph.extents import Value
 from eshkol_port.porting.names import common_start, word
@@ -28,14 +30,12 @@ class Table:
 
 
 def title_and_fields(names: Sequence[str], roles: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Part names like `past.0.key`, which are one layer's. `roles` stand in where those say nothing."""
+    """Part one layer's names, such as `past.0.key`. `roles` stand in if those say nothing."""
     words = [tuple(re.findall(r"[^\W\d_]+|\d+", name)) for name in names]
-    stem = common_start(words)
-    stem = stem[: next((i for i, part in enumerate(stem) if part.isdigit()), len(stem))]
-    fields = ["_".join(part for part in each[len(stem) :] if not part.isdigit()) for each in words]
-    if len(stem) and len(stem[0]) < 3 or not all(fields) or len(set(fields)) < len(fields):
-        fields = [
-            role if roles.count(role) == 1 else f"{role}_{i + 1}" for i, role in enumerate(roles)
-        ]
+    stem = tuple(takewhile(str.isalpha, common_start(words)))
+    fields = ["_".join(filter(str.isalpha, each[len(stem) :])) for each in words]
+    if not all(fields) or len(set(fields)) < len(fields):
+        repeats = Counter(roles)
+        fields = [f"{role}_{i}" if repeats[role] > 1 else role for i, role in enumerate(roles, 1)]
     title = word("_".join(stem))
     return title if len(title) > 3 else None, fields

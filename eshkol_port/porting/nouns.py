@@ -1,4 +1,4 @@
-"""What to call a value, and a function."""
+"""What to call a value."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.layers import ACTIVATIONS, NORMS, ROLES, memory_of, projection
 from eshkol_port.porting.names import is_builtin, kebab
-from eshkol_port.porting.steps import Block, Path, nodes_in
+from eshkol_port.porting.steps import Path
 from eshkol_port.rewriting.views import VIEWS
 
 STREAM = "x"
@@ -57,7 +57,7 @@ _REARRANGING = {*VIEWS, ops.expand, ops.cast, ops.slice_, rotary}
 _SAY_NOTHING = re.compile(r"\d*|.|dense|model|layers?|module|net|convolution|linear(-\d+)?")
 
 
-def nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, str]:
+def choose_nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, str]:
     """Name each value for what reads it, or for its weights, or else for how it was made."""
     found: dict[Value, str] = {x: kebab(name) or "in" for name, x in graph.inputs.items()}
     found |= {x: _of_weight(path) for x, path in paths.items()}
@@ -84,12 +84,8 @@ def _roles(node: Node, makers: Mapping[Value, Node]) -> dict[Value, str]:
             for step in projection(value, makers):
                 if step.op not in (ops.split, ops.linear):
                     found |= dict.fromkeys(step.operands[: 1 + (step.op is ops.concat)], role)
-        named = {
-            "mask": node.call["mask"],
-            "bias": node.call["bias"],
-            "memory": memory_of(node, makers),
-        }
-        found |= {value: name for name, value in named.items() if value}
+        named = {name: node.call[name] for name in ("mask", "bias")}
+        found |= {x: name for name, x in (named | {"memory": memory_of(node, makers)}).items() if x}
     elif node.op is rotary:
         found = {node.call["cos"]: "cosines", node.call["sin"]: "sines"}
     elif node.op in (ops.cos, ops.sin):
@@ -107,41 +103,10 @@ def _noun(node: Node, found: Mapping[Value, str], paths: Mapping[Abstract, Path]
         return "mask"
     if node.op in _REARRANGING and sources:
         return sources[0]
-    layers = [found[x] for x in node.operands if x in paths and not node.subgraphs]
-    if (
-        layers
-        and node.op not in (*NORMS, ops.split)
-        and not (_SAY_NOTHING.fullmatch(layers[0]) or is_builtin(layers[0]))
-    ):
-        return layers[0]
+    layer = next((found[x] for x in node.operands if x in paths), "")
+    is_telling = not (_SAY_NOTHING.fullmatch(layer) or is_builtin(layer))
+    if is_telling and not node.subgraphs and node.op not in (*NORMS, ops.split):
+        return layer
     if sources[:1] == ["probabilities"]:
         return "attended"
     return "mask" if is_test else _NOUNS.get(node.op, "y")
-
-
-def titles(block: Block, result: str) -> list[str]:
-    """Return names for a block's function, the best first. `result` is its result's name."""
-    nodes = list(nodes_in([block]))
-    if not block.owns:
-        if block.is_item or result in ("cosines", "sines"):
-            return ["block" if block.is_item else "rotary-tables"]
-        are_weights = set(block.weights).issuperset(block.inputs) and block.weights
-        return ["prepare-weights" if are_weights else f"make-{result}"]
-    words = [kebab(re.sub(r"_?\d+$", "", part) if block.is_item else part) for part in block.home]
-    words = [word for word in words if word and not word.isdigit() and word != "model"] or ["block"]
-    used = {node.op for node in nodes}
-    is_mlp = ops.linear in used and used <= {ops.linear, ops.multiply, *NORMS, *ACTIVATIONS}
-    words += ["mlp"] if is_mlp and not block.is_item and block.home[-1].isdigit() else []
-    *outer, last = (
-        re.sub(r"(?<=[^s])s$", "", w) if i + 1 < len(words) else w for i, w in enumerate(words)
-    )
-    if block.is_item or (block.home[-1].isdigit() and not is_mlp):
-        last = re.sub(r"(?<!s)s$", "", last) if len(last) > 1 else "block"
-        last = f"{last}-layer" if last.endswith("coder") else last
-        plain = (
-            [] if last in ("layer", "block") and outer else ["block" if last == "layer" else last]
-        )
-        return [*plain, *(f"{word}-{last}" for word in reversed(outer))]
-    last = "self-attention" if last in ("self", "attention") else last
-    last = f"{last}-layers" if is_builtin(last) or last in {n.op.name for n in nodes} else last
-    return [last, *(f"{word}-{last}" for word in outer)]

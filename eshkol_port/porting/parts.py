@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
-from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.names import common_start
 from eshkol_port.porting.steps import Block, Path, Run, Step, Wiring, blocks_of
@@ -46,7 +45,7 @@ def _house_items(run: Run, body: Block, wiring: Wiring, paths: Mapping[Abstract,
     for block, weights in zip(run.blocks, private, strict=True):
         block.owns = body.owns.intersection(block.weights) if is_tied else weights
         block.home = common_start(paths[weight][:-1] for weight in block.owns)
-    depth = len(common_start(block.home for block in run.blocks)) + 1
+    depth = len(common_start(block.home for block in run.blocks if block.owns)) + 1
     for block in run.blocks:
         block.home = block.home[:depth] if block.owns else body.home
 
@@ -84,14 +83,10 @@ class _Cutter:
 
     def _untied_weights(self, step: Step) -> list[Abstract]:
         """One that is read in slices is not tied, though it has several readers."""
-        readers = self.wiring.readers
-        is_slice = getattr(step, "op", None) is ops.slice_
-        sliced = (
-            x
-            for x in self.wiring.weights([step])
-            if is_slice and all(r and r.op is ops.slice_ for r in readers[x])
-        )
-        return [*self.wiring.private_weights([step]), *sliced]
+        read = self.wiring.weights([step])
+        readers = (reader for weight in read for reader in self.wiring.readers[weight])
+        is_sliced = all(reader and reader.op is ops.slice_ for reader in readers)
+        return read if is_sliced else self.wiring.private_weights([step])
 
     def _sources(self, step: Step) -> list[Step]:
         return list({self.makers[x]: None for x in self.wiring.reads(step) if x in self.makers})
@@ -159,12 +154,15 @@ class _Cutter:
         yield from self._connected(rearranging)
 
     def _connected(self, steps: Iterable[Step]) -> Iterator[Block]:
-        left = {step: None for step in steps if step not in self.taken}
-        while left:
-            group = [left.popitem()[0]]
+        free = [step for step in steps if step not in self.taken]
+        left = set(free)
+        for first in (step for step in free if step in left):
+            group = [first]
             for step in group:
-                for other in (*self._sources(step), *self.readers[step]):
-                    group += [other] if left.pop(other, False) is None else []
+                left.discard(step)
+                near = dict.fromkeys((*self._sources(step), *self.readers[step]))
+                group += filter(left.__contains__, near)
+                left.difference_update(near)
             if block := self._part(set(group)):
                 yield block
 
@@ -174,12 +172,14 @@ class _Cutter:
         if len(members) < _SMALLEST_PART or left < 3 or not self.taken.isdisjoint(members):
             return None
         steps = sorted(members, key=self.order.__getitem__)
-        results = self._leaving(steps)
-        if not results or len(results) > 1 + _MOST_EXTRAS or type(results[-1]) is not Abstract:
+        is_weighted, results = not self.weighted.isdisjoint(members), self._leaving(steps)
+        if not 0 < len(results) <= 1 + _MOST_EXTRAS:
             return None
-        is_weighted = not self.weighted.isdisjoint(members)
-        block = self.wiring.block(steps, results[-1 if is_weighted else 0])  # type: ignore[arg-type]
-        if len(block.inputs) > _MOST_INPUTS or not self._is_at_once(steps, is_weighted):
+        if type(result := results[-1 if is_weighted else 0]) is not Abstract:
+            return None
+        block = self.wiring.block(steps, result)
+        passed = len(block.inputs) + (0 if is_weighted else len(block.weights))
+        if passed > _MOST_INPUTS or not self._is_at_once(steps, is_weighted):
             return None
         self.taken |= members
         return block
@@ -191,11 +191,10 @@ class _Cutter:
         return [value for step in steps for value in step.values if value in read]
 
     def _is_at_once(self, steps: Sequence[Step], is_weighted: bool) -> bool:
-        """Return whether nothing that a module reads can depend on what it gives.
+        """Return whether nothing that the steps read can depend on what they give.
 
-        It cannot if all of the module's outside readers come after its last step.
+        It cannot if they read only the body's inputs, or if their readers all come after the last.
         """
         inside, last = set(steps), self.order[steps[-1]]
         readers = (r for step in steps for r in self.readers[step] if r not in inside)
-        is_random = any(isinstance(step, Node) and step.op.is_random for step in steps)
-        return all(self.order[r] > last for r in readers) if is_weighted else not is_random
+        return not is_weighted or all(self.order[reader] > last for reader in readers)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Graph, Node
@@ -38,14 +38,20 @@ def made_up(ranks: Mapping[str, int]) -> set[str]:
     return found
 
 
+def anonymous_weights(graph: Graph) -> set[Abstract]:
+    names = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    return {value for value, weight in graph.weights.items() if weight.name in names}
+
+
 def given_paths(graph: Graph) -> dict[Abstract, Path]:
     """Return distinct paths that nest, for the weights that have a name or are read in a scope."""
-    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
-    wanted = {v: _parts(w.name) for v, w in graph.weights.items() if w.name not in anonymous}
+    anonymous = anonymous_weights(graph)
+    wanted = {x: _parts(weight.name) for x, weight in graph.weights.items() if x not in anonymous}
     users = graph.users()
     for node in graph.all_nodes():
         slots = _slots(node, graph)
-        siblings = [wanted[x] for x in slots if x in wanted and not users[x][1:]]
+        fewest = min((len(users[x]) for x in slots), default=0)  # One with more readers is tied.
+        siblings = [wanted[x] for x in slots if x in wanted and len(users[x]) == fewest]
         if home := _home(node, siblings):
             for value, field in slots.items():
                 wanted.setdefault(value, (*home, field))
@@ -66,47 +72,39 @@ class _Namer:
     def __init__(self, wiring: Wiring, paths: dict[Abstract, Path]) -> None:
         self.wiring, self.graph, self.paths = wiring, wiring.graph, paths
         self.taken = _Taken(paths.values())
-        self.anonymous = made_up({w.name: x.ndim for x, w in self.graph.weights.items()})
+        self.anonymous = anonymous_weights(self.graph)
 
     def name(self, steps: Sequence[Step], weights: Sequence[Abstract], home: Path) -> None:
         runs = [step for step in steps if isinstance(step, Run)]
         for run in runs:
-            private = [self.wiring.private_weights([block]) for block in run.blocks]
-            known = [[self.paths[x][:-1] for x in own if x in self.paths] for own in private]
-            title = (
-                None
-                if all(known) or not any(private)
-                else self.taken.branch((*home, list_title(run, runs)))
-            )
-            for position, block in enumerate(run.blocks):
-                own = (*title, str(position)) if title else common_start(known[position])
-                self.name(block.steps, private[position], own)
+            self._name_items(run, (*home, list_title(run, runs)))
         if not (left := {weight for weight in weights if weight not in self.paths}):
             return
         stems = self._stems(left) if home else {}
-        inner = (
-            n
-            for node in nodes_in(steps)
-            for n in (node, *(m for g in node.subgraphs for m in g.all_nodes()))
-        )
-        readers = [node for node in inner if not left.isdisjoint(_slots(node, self.graph))]
+        nodes = Graph(nodes=list(nodes_in(steps))).all_nodes()
+        readers = [node for node in nodes if not left.isdisjoint(_slots(node, self.graph))]
         for node, label in label_layers(readers, steps, left).items():
             for value, field in _slots(node, self.graph).items():
                 if value in left and value not in self.paths:
-                    self.paths[value] = self.taken.claim(
-                        (*home, *stems.get(value, (*label, field)))
-                    )
+                    path = stems.get(value, (*label, field))
+                    self.paths[value] = self.taken.claim((*home, *path))
 
-    def _stems(self, weights: Iterable[Abstract]) -> dict[Abstract, Path]:
-        """In a list, `w3` and `b3` become `w` and `b`, if their first numbers are all that goes."""
-        names = {x: self.graph.weights[x].name for x in weights}
-        stems = {
-            x: _parts(re.sub(r"\d+_?", "", name, count=1).strip("_")) for x, name in names.items()
-        }
-        is_telling = self.anonymous.isdisjoint(names.values()) and all(
-            len(stem) == 1 and re.fullmatch(r"[A-Za-z_]+\d?", stem[0]) for stem in stems.values()
-        )
-        return stems if is_telling and len(set(stems.values())) == len(stems) else {}
+    def _name_items(self, run: Run, wanted: Path) -> None:
+        private = [self.wiring.private_weights([block]) for block in run.blocks]
+        known = [[self.paths[x][:-1] for x in own if x in self.paths] for own in private]
+        homes = [*map(common_start, known)]
+        if any(private) and not all(known):
+            title = self.taken.branch(wanted)
+            homes = [(*title, str(position)) for position in range(len(homes))]
+        for block, weights, home in zip(run.blocks, private, homes, strict=True):
+            self.name(block.steps, weights, home)
+
+    def _stems(self, weights: Collection[Abstract]) -> dict[Abstract, Path]:
+        """In a list, `w3` and `b3` become `w` and `b`."""
+        names = {x: self.graph.weights[x].name for x in weights if x not in self.anonymous}
+        stems = {x: re.sub(r"\d+_?", "", name, count=1).strip("_") for x, name in names.items()}
+        telling = {stem for stem in stems.values() if re.fullmatch(r"[A-Za-z_]+\d?", stem)}
+        return {x: (stem,) for x, stem in stems.items()} if len(telling) == len(weights) else {}
 
 
 def paths_for(names: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from eshkol_port.porting.steps import Block, Path, Wiring
 from eshkol_port.porting.weights import (
     absorb_transposes,
     count_out_positions,
+    tie_copies_of_one_module,
     tie_transposed_copies,
 )
 from eshkol_port.rewriting import rewrite
@@ -34,9 +35,9 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
     provenance = Provenance(
         original,
         plugins=tuple(sorted({e.plugin for e in modules if e.name in writer.modules})),
-        inputs=writer.inputs,
-        outputs=writer.outputs,
-        sizes=writer.sizes,
+        inputs=writer.interface.inputs,
+        outputs=writer.interface.outputs,
+        sizes=writer.interface.sizes,
         weights={
             path: Outside(weight.name, weight.axes)
             for path, weight in weights.items()
@@ -53,6 +54,7 @@ def _simplify(graph: Graph) -> None:
     graph.remove_dead_nodes()
     unread = set(graph.unread_weights())
     count_out_positions(graph)
+    tie_copies_of_one_module(graph)
     tie_transposed_copies(graph)
     absorb_transposes(graph)
     rewrite(graph)

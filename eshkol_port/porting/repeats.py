@@ -17,8 +17,9 @@ from eshkol_port.porting.templates import structure
 _LONGEST_PERIOD = 48
 _LARGEST_LINK = 400
 _WORTH_A_FOLD = 6
-_WORTH_RENAMING = 24
-"""The nodes that a fold must save: to be made at all, and to take their paths from weights."""
+"""The fewest nodes that a fold must save."""
+_WORTH_RENAMING = 5
+"""The fewest layers for whose sake weights give up dotted names that no list could hold."""
 
 
 def fold_repeats(
@@ -37,7 +38,7 @@ def fold_repeats(
 
 
 def _stretches(tokens: Sequence[int]) -> list[tuple[range, int]]:
-    """Return each stretch that repeats itself, with its least period. The most repeats come first."""
+    """Return each stretch that repeats, with its least period. The most repeats come first."""
     found: dict[range, int] = {}
     for period in range(1, min(_LONGEST_PERIOD, len(tokens) // 2) + 1):
         start = 0
@@ -72,18 +73,14 @@ class _Search:
         return self.wiring.block(steps, result, first) if steps and result else None
 
     def _cuts(self, links: Sequence[Any], stretch: range, period: int) -> range:
-        """Return where the layers start: as their names have it, or else at their weightiest link."""
+        """Return where the layers start: as their names have it, or else at their largest link."""
         named = {at: self._named(links[at].steps) for at in stretch}
 
         def merit(cuts: range) -> tuple[int, ...]:
             layers = ([p for at in range(*ends) for p in named[at]] for ends in pairwise(cuts))
             first = links[cuts[0]]
-            return (
-                _alike(list(layers)),
-                len(cuts),
-                sum(w.ndim for w in first.weights),
-                len(first.steps),
-            )
+            size = sum(weight.ndim for weight in first.weights), len(first.steps)
+            return _alike(list(layers)), len(cuts), *size
 
         return max((range(at, stretch.stop + 1, period) for at in stretch[:period]), key=merit)
 
@@ -104,7 +101,7 @@ class _Search:
         for _, alike in groupby(blocks, kind):
             group = list(alike)
             saved = sum(1 for _ in nodes_in(group[1:]))
-            if saved >= _WORTH_A_FOLD and self._settle_names(group, saved):
+            if saved >= _WORTH_A_FOLD and self._settle_names(group):
                 self.taken.update(step for block in group for step in block.steps)
                 self._tap_results(group)
                 yield Run(group)
@@ -121,32 +118,34 @@ class _Search:
         return self.wiring.block(steps, block.result, block.inputs[0])
 
     def _one_before(self, end: Source, model: Block) -> list[Block]:
-        """The first layer is on no spine if its input is also read after the last."""
-        inside, pairs = set(model.steps), {self.spines.makers[model.result]: end}
-        waiting, first = list(pairs.items()), None
-        while waiting:
-            theirs, ours = waiting.pop()
-            if not isinstance(ours, Step) or len(self.wiring.reads(ours)) != len(
-                self.wiring.reads(theirs)
-            ):
-                return []
-            for a, b in zip(self.wiring.reads(theirs), self.wiring.reads(ours), strict=True):
-                first = b if a is model.inputs[0] else first
-                if (step := self.spines.makers.get(a)) in inside and step not in pairs:
-                    pairs[step] = self.spines.makers.get(b, b)
-                    waiting.append((step, pairs[step]))
-        steps: Any = list(dict.fromkeys(pairs.values()))
-        is_closed = all(set(self.spines.readers[s]) <= set(steps) for s in steps[1:])
-        if not (is_closed and type(first) is Abstract) or self.spines.makers.get(first) in steps:
-            return []
-        return [self._with_taps(self.wiring.block(steps, model.inputs[0], first))]  # type: ignore[arg-type]
+        """Return the block like `model` that ends at `end`, if there is one.
 
-    def _settle_names(self, blocks: Sequence[Block], saved: int) -> bool:
-        """Return whether the blocks' weights can be a list, having dropped their paths if need be."""
+        The first layer is on no spine if its input is also read after the last.
+        """
+        makers, reads, inside = self.spines.makers, self.wiring.reads, set(model.steps)
+        twins: dict[Step, Any] = {makers[model.result]: end}
+        waiting, first = [makers[model.result]], None
+        for step in waiting:
+            if not isinstance(twins[step], Step) or len(reads(twins[step])) != len(reads(step)):
+                return []
+            for theirs, ours in zip(reads(step), reads(twins[step]), strict=True):
+                first = ours if theirs is model.inputs[0] else first
+                if (maker := makers.get(theirs)) and maker in inside and maker not in twins:
+                    twins[maker] = makers.get(ours)
+                    waiting.append(maker)
+        steps, result = list(dict.fromkeys(twins.values())), self.spines.value_of(end)
+        is_closed = all(set(steps).issuperset(self.spines.readers[step]) for step in steps[1:])
+        if not (is_closed and result and type(first) is Abstract) or makers.get(first) in steps:
+            return []
+        return [self._with_taps(self.wiring.block(steps, result, first))]
+
+    def _settle_names(self, blocks: Sequence[Block]) -> bool:
+        """Return whether the blocks' weights can be a list. They may lose their paths for that."""
         named = [self._named(block.steps) for block in blocks]
         if _alike(named) == len(blocks):
             return True
-        if saved < _WORTH_RENAMING and any(len(path) > 1 for path in named[0]):
+        is_worth_it = len(blocks) >= _WORTH_RENAMING and Run not in map(type, blocks[0].steps)
+        if not is_worth_it and any(len(path) > 1 for path in named[0]):
             return False
         for weight in (x for block in blocks for x in self.wiring.private_weights([block])):
             self.paths.pop(weight, None)

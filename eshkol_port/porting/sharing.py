@@ -12,7 +12,7 @@ from typing import Any
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.porting.steps import Block, Path, Run, Step, blocks_of
+from eshkol_port.porting.steps import Block, Path, Run, Step, blocks_of, nodes_in
 from eshkol_port.porting.templates import Site, Template
 
 _NUMBERED = re.compile(r"(.*?)([0-9]+)")
@@ -82,9 +82,14 @@ class Sharing:
         return [Run(group) if group[1:] else group[0] for group in groups]
 
     def _template(self, block: Block) -> Template:
+        # Where a layer's record holds just what the block owns, it is passed whole.
+        layers = (node.operands for node in nodes_in([block]) if node.op.fields)
+        stored = ([x for x in operands if x in self.paths] for operands in layers)
+        whole = {x for weights in stored if block.owns.issuperset(weights) for x in weights}
+
         def weight(value: Any) -> Hashable:
             path = self.paths[value]
-            return path[len(block.home) :], len(self.children[path[:-1]])
+            return path[len(block.home) :], value in whole and len(self.children[path[:-1]])
 
         return Template(block, weight, self._callee)
 
@@ -98,7 +103,7 @@ class Sharing:
         return (self.function_of[blocks[0]], place, varying), numbers
 
     def numbers(self, step: Block | Run) -> dict[str, Any]:
-        """Return what a call passes. Where a run's blocks differ, it is a list with one for each."""
+        """Return what a call passes: a list with one for each block, where a run's differ."""
         blocks = blocks_of(step)
         function = self.function_of[blocks[0]]
         columns = {name: [function.numbers[b][name] for b in blocks] for name in function.sites}

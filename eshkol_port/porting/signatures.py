@@ -80,6 +80,10 @@ class Signature:
         return form("Tensor", name(dtypes.name_of(first.dtype)), brackets(*shape))
 
 
+def typed(text: str, type_: Form) -> Form:
+    return brackets(name(text), name(":"), type_)
+
+
 def _size(column: Column, text: str | None) -> Form:
     is_fixed = len(set(column)) == 1 and isinstance(column[0], int)
     return Atom(column[0]) if is_fixed else name(text or "?")

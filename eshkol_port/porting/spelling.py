@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.op import Call
 from eshkol_lang.tensors.parameters import REQUIRED, Parameter
 from eshkol_lang.tensors.sizes import Size
+
+_FEW_ROWS = 8
 
 
 class Context(Protocol):
@@ -42,6 +45,10 @@ def brackets(*items: Form) -> Group:
 
 def option(keyword: str, value: Form) -> list[Form]:
     return [Atom(Keyword(keyword)), value]
+
+
+def record(fields: Mapping[str, Form]) -> Form:
+    return form("record", *(part for key, value in fields.items() for part in option(key, value)))
 
 
 def spell_call(call: Call, context: Context) -> Form:
@@ -91,7 +98,7 @@ def _takes_dtype(call: Call, parameter: Parameter, value: Abstract) -> bool:
     if value.dtype == dtypes.STRING:
         return False
     if parameter.kind == "index":
-        return value.dtype == dtypes.I64 and 0 not in value.shape
+        return value.dtype == dtypes.I64 and 0 not in value.shape and not _is_tall(value)
     partners = (x for p, x in call.tensors() if p.kind == "array" and x.content is None)
     return parameter.kind == "array" and value.ndim == 0 and any(True for _ in partners)
 
@@ -102,7 +109,16 @@ def spell_tensor(value: Abstract, context: Context) -> Form:
         return context.tensor(value)
     if content.size == 0:
         return _filled(value.shape, literal(np.zeros((), value.dtype)), context)
+    if _is_tall(value):
+        flat = Abstract(value.dtype, (content.size,), content.ravel())
+        return form("reshape", spell_tensor(flat, context), spell_setting(value.shape, context))
     return form("tensor", _elements(content, context), *_dtype_option(value.dtype))
+
+
+def _is_tall(value: Abstract) -> bool:
+    """Each row of a long literal takes a line, however short it is."""
+    *rows, length = np.shape(value.content) or (1,)  # type: ignore[arg-type]
+    return math.prod(rows) > max(_FEW_ROWS, length)
 
 
 def spell_number(value: Abstract, context: Context) -> Form:

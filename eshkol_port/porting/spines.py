@@ -27,9 +27,8 @@ class Spines:
         self.makers = {value: step for step in steps for value in step.values}
         self._depths: Counter[Source] = Counter()
         for step in steps:
-            self._depths[step] = 1 + max(
-                map(self._depths.__getitem__, self.sources(step)), default=0
-            )
+            before = (self._depths[source] for source in self.sources(step))
+            self._depths[step] = 1 + max(before, default=0)
         last = (self.makers[x] for x in outputs if x in self.makers)
         self._owners = self._claims(sorted(last, key=self._depths.__getitem__, reverse=True))
         self.readers: defaultdict[Source, list[Step]] = defaultdict(list)
@@ -78,15 +77,11 @@ class Spines:
         """Prefer where a residual branch forks off. A mask, which each layer reads, is no such."""
 
         def is_fork(child: Source) -> bool:
-            is_read_alike = (
-                isinstance(step, Node)
-                and step in self.readers[child]
-                and any(
-                    other is not step and getattr(other, "op", None) is step.op
-                    for other in self.readers[child]
-                )
-            )
-            return len(self.readers[child]) > 1 and not is_read_alike
+            readers = self.readers[child]
+            alike = [
+                r for r in readers if isinstance(r, Node) and r.op is getattr(step, "op", None)
+            ]
+            return len(readers) > 1 and not (step in alike and len(alike) > 1)
 
         forks = list(filter(is_fork, self._children[step]))
         if weighty := [fork for fork in forks if self._bulks[fork] >= _SLIGHT]:
@@ -98,13 +93,10 @@ class Spines:
     def value_of(self, source: Source) -> Abstract | None:
         """Return the one tensor that a source passes on along its spine."""
         values = source.values if isinstance(source, Step) else [source]
-        read = (
-            {value for reader in self.readers[source] for value in self.wiring.reads(reader)}
-            if values[1:]
-            else set(values)
-        )
-        passed = [value for value in values if value in (read or self.outputs)]
-        return passed[0] if len(passed) == 1 and type(passed[0]) is Abstract else None
+        if len(values) > 1:
+            read = {x for reader in self.readers[source] for x in self.wiring.reads(reader)}
+            values = [value for value in values if value in (read or self.outputs)]
+        return values[0] if len(values) == 1 and type(values[0]) is Abstract else None
 
     def __iter__(self) -> Iterator[list[Source]]:
         """Yield each spine from its start, and before those that branch off it."""
@@ -125,13 +117,10 @@ class Spines:
         for step in found:
             for source in self.sources(step):
                 counts[source] += 1
-                is_free = source is not start and isinstance(source, Step)
-                if (
-                    is_free
-                    and counts[source] == len(self.readers[source])
-                    and self._owners[source] is self._owners[end]
-                ):
-                    found.append(source)  # type: ignore[arg-type]
+                if source is start or not isinstance(source, Step):
+                    continue
+                is_spent = counts[source] == len(self.readers[source])
+                found += [source] if is_spent and self._owners[source] is self._owners[end] else []
             if len(found) > most:
                 return None
         return found

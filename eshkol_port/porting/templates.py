@@ -9,7 +9,6 @@ from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.sizes import Size
 from eshkol_port.porting.steps import Block, Run, Step, blocks_of
 
@@ -36,15 +35,14 @@ class Template:
         self.skeleton = self.body, results, block.is_item and bool(block.extras)
 
     def _define(self, values: Iterable[Value]) -> Hashable:
-        kinds = []
+        kinds: list[object] = []
         for value in values:
             self._places.setdefault(value, len(self._places))
-            is_tensor = not isinstance(value, Size | Container)
-            kinds.append((value.dtype, value.ndim) if is_tensor else type(value))  # type: ignore[union-attr]
+            kinds.append((value.dtype, value.ndim) if type(value) is Abstract else type(value))
         return tuple(kinds)
 
     def _steps(self, steps: Sequence[Step]) -> Hashable:
-        described = []
+        described: list[Hashable] = []
         for step in steps:
             if isinstance(step, Node):
                 given = step.call.arguments.items()
@@ -87,7 +85,8 @@ class Template:
             return given.dtype, given.shape, self._literal(given, site)
         if isinstance(given, Abstract | Size):
             return self._operand(given)
-        if _is_numeric(given) and not (self._in_subgraph or getattr(step, "subgraphs", ())):
+        is_control = self._in_subgraph or (isinstance(step, Node) and step.subgraphs)
+        if _is_numeric(given) and not is_control:
             self.numbers[site] = given
             return "number"
         if isinstance(given, tuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -12,38 +13,50 @@ from eshkol_lang.graph.graph import Graph, Node, Weight
 from eshkol_lang.ops.inference import abstracted
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
-from eshkol_port.porting.paths import made_up
+from eshkol_port.porting.paths import anonymous_weights
 
 _FEWEST_DISTINCT = 8
 
 
 def tie_transposed_copies(graph: Graph) -> None:
-    """Exporters store a tied weight twice if one reader wants it transposed. The named one stays.
-
-    Learned numbers do not agree by chance, but zeros and identity matrices do.
-    """
-    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    """A tied weight is stored twice if one reader wants it transposed. The named one stays."""
+    anonymous = anonymous_weights(graph)
     users, kept = graph.users(), defaultdict[Hashable, list[Abstract]](list)
 
     def claim(value: Abstract) -> tuple[bool, bool]:
         is_table = any(node and node.op is ops.gather for node in users[value])
-        return graph.weights[value].name in anonymous, not is_table
+        return value in anonymous, not is_table
 
     matrices = (x for x in graph.weights if x.ndim == 2 and dtypes.is_float(x.dtype) and users[x])
     for value in sorted(matrices, key=claim):
         weight = graph.weights[value]
         array = np.asarray(weight.array)
-        copies = (graph.weights[x] for x in kept[_mark(array.T)])
-        twins = (
-            x
-            for x, each in zip(kept[_mark(array.T)], copies, strict=True)
-            if _is_transpose(weight, each)
-        )
+        twins = (x for x in kept[_mark(array.T)] if _is_transpose(weight, graph.weights[x]))
         if twin := next(twins, None):
             del graph.weights[value]
             graph.nodes.insert(0, Node(abstracted(ops.transpose.bind(twin)), value))
         else:
             kept[_mark(array)].append(value)
+
+
+def tie_copies_of_one_module(graph: Graph) -> None:
+    """An exporter may compute a module's weight anew for each of its calls, and store each copy."""
+    users, first = graph.users(), dict[Hashable, Abstract]()
+    for value in filter(anonymous_weights(graph).__contains__, list(graph.weights)):
+        weight, reader = graph.weights[value], next(iter(users[value]), None)
+        if not (value.ndim == 2 and reader and reader.scope and _is_learned(weight.array)):
+            continue
+        module = tuple(re.sub(r"_\d+$", "", part) for part in reader.scope)
+        twin = first.setdefault((module, _mark(np.asarray(weight.array))), value)
+        if twin is not value and np.array_equal(weight.array, graph.weights[twin].array):
+            del graph.weights[value]
+            graph.nodes.insert(0, Node(ops.reshape.bind(twin, value.shape), value))
+
+
+def _is_learned(matrix: np.ndarray) -> bool:
+    """Learned numbers do not agree by chance, but zeros and identity matrices do."""
+    is_float = dtypes.is_float(matrix.dtype)
+    return is_float and len(np.unique(np.asarray(matrix[:64, :64]))) >= _FEWEST_DISTINCT
 
 
 def _mark(matrix: np.ndarray) -> Hashable:
@@ -52,9 +65,8 @@ def _mark(matrix: np.ndarray) -> Hashable:
 
 def _is_transpose(weight: Weight, other: Weight) -> bool:
     array = np.asarray(weight.array)
-    is_learned = len(np.unique(array[:64, :64])) >= _FEWEST_DISTINCT
-    is_tied = is_learned and weight.role == other.role and np.array_equal(array.T, other.array)
-    return is_tied and not np.array_equal(array, other.array)
+    is_tied = weight.role == other.role and np.array_equal(array.T, other.array)
+    return is_tied and _is_learned(array) and not np.array_equal(array, other.array)
 
 
 def absorb_transposes(graph: Graph) -> None:
@@ -80,15 +92,13 @@ def _transposes_matrix(node: Node) -> bool:
 
 def count_out_positions(graph: Graph) -> None:
     """Replace each table of 0, 1, 2 … that an exporter computed ahead of time by `arange`."""
-    anonymous = made_up({weight.name: value.ndim for value, weight in graph.weights.items()})
+    anonymous = anonymous_weights(graph)
     for value, weight in list(graph.weights.items()):
-        is_folded = weight.name in anonymous or ("." not in weight.name and "arange" in weight.name)
+        is_folded = value in anonymous or re.fullmatch(r"arange(_\d+)?", weight.name)
         if is_folded and value.dtype == dtypes.I64 and value.ndim:
-            count = value.shape[-1]
-            if np.array_equal(weight.array.ravel(), np.arange(count)):  # type: ignore[arg-type]
+            count = weight.array.shape[-1]
+            if np.array_equal(weight.array.ravel(), np.arange(count)):
                 del graph.weights[value]
                 row = Abstract(value.dtype, (count,))
-                graph.nodes[:0] = [
-                    Node(ops.arange.bind(0, count, dtype=dtypes.I64), row),
-                    Node(ops.reshape.bind(row, value.shape), value),
-                ]
+                counting = Node(ops.arange.bind(0, count, dtype=dtypes.I64), row)
+                graph.nodes[:0] = [counting, Node(ops.reshape.bind(row, value.shape), value)]

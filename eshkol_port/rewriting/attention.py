@@ -188,8 +188,8 @@ def _unscaled(x: Abstract, known: Rewriter) -> tuple[Abstract, float]:
         inner, factor = _unscaled(node.call["x"], known)
         return (x, 1) if factor == 1 else (node.op(**node.call.arguments | {"x": inner}), factor)
     for other, number in [node.operands, node.operands[::-1]][: 1 + (node.op is ops.multiply)]:
-        if (factor := scalar(number)) and math.isfinite(factor):
-            return widened(other, x.shape), factor if node.op is ops.multiply else 1 / factor
+        if (scale := scalar(number)) and math.isfinite(scale):
+            return widened(other, x.shape), scale if node.op is ops.multiply else 1 / scale
     return x, 1
 
 

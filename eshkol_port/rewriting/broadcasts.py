@@ -128,7 +128,7 @@ def _not_not(node: Node, known: Rewriter) -> Abstract | None:
 def _where_not(node: Node, known: Rewriter) -> Abstract | None:
     test, then, otherwise = node.operands
     inner = known.maker(test, ops.logical_not)
-    return inner and ops.where(inner.call["x"], otherwise, then)
+    return ops.where(inner.call["x"], otherwise, then) if inner else None
 
 
 @rewrites(ops.cast)

@@ -99,7 +99,7 @@ class Rewriter:
         operands = [self._replacements.get(x, x) for x in node.operands]
         for subgraph in node.subgraphs:
             Rewriter(subgraph, self._replacements.new_child()).run()
-        for weight in filter(self.weights.__contains__, operands):
+        for weight in filter(self.weights.__contains__, operands if node.scope else ()):
             self._weight_scopes.setdefault(weight, node.scope)
         self._scope, result = node.scope, None
         if operands != [x for _, x in node.call.tensors()]:

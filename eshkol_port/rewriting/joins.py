@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
-from eshkol_lang.ops.indexing import slice_parts
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.rewriting.engine import Rewriter, rewrites
 
@@ -18,7 +17,7 @@ def cut_from(part: Abstract, axis: int, known: Rewriter) -> tuple[Abstract, rang
     if not isinstance(size := whole.shape[axis], int):
         return None
     if node.op is ops.slice_:
-        return whole, range(size)[slice(*slice_parts(node.call["bounds"]))]
+        return whole, range(size)[slice(*node.call["bounds"])]
     lengths = [int(each.shape[axis]) for each in node.tensors]  # type: ignore[arg-type]
     position = node.tensors.index(part)
     return whole, range(sum(lengths[:position]), sum(lengths[: position + 1]))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.ops.attention import attention
+from eshkol_lang.ops.structure import pad_pairs
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import Shape
@@ -47,6 +50,26 @@ def _convolution(match: Match, known: Rewriter) -> Abstract | None:
     layer = match["layer"]
     vector = _as_bias(match["bias"], layer.result, 1, known)
     return vector and layer.op(**layer.call.arguments | {"bias": vector})
+
+
+@rewrites(ops.pad)
+def _padding_of_zeros(node: Node, known: Rewriter) -> Abstract | None:
+    value = node.call["value"]
+    is_zero = value and value.content is not None and not any(value.content.tobytes())
+    return ops.pad(**node.call.arguments | {"value": None}) if is_zero else None
+
+
+@rewrites(ops.conv)
+def _padded_convolution(node: Node, known: Rewriter) -> Abstract | None:
+    pad = known.maker(node.call["x"], ops.pad)
+    if not pad or node.call["padding"] != 0 or pad.call["value"] or list(pad.sizes):
+        return None
+    batch, channels, *pairs = pad_pairs(pad.call["widths"], pad.tensors[0].ndim)
+    widths: Any = {width for pair in pairs for width in pair}
+    if pad.call["mode"] != "constant" or any((*batch, *channels)) or min(widths) < 0:
+        return None
+    padding = widths.pop() if len(widths) == 1 else pairs
+    return ops.conv(**node.call.arguments | {"x": pad.call["x"], "padding": padding})
 
 
 def _unfolded(y: Abstract, batch: Shape, known: Rewriter, depth: int = 0) -> Abstract:

@@ -21,6 +21,8 @@ from eshkol_port.rewriting.engine import Rewriter, rewrites
 from eshkol_port.rewriting.views import RESHAPES, is_computable
 
 _DEEPEST = 12
+_LARGEST = 2**31
+"""Beyond this, arithmetic might wrap."""
 
 
 @dataclass(frozen=True)
@@ -50,48 +52,45 @@ def ramp(value: Abstract, known: Rewriter, depth: int = 0) -> Ramp | None:
     if value.dtype != dtypes.I64 or depth > _DEEPEST:
         return None
     if (key := (Ramp, value)) not in known.notes:
-        found = _ramp(value, known, depth)
-        steps = (
-            (0 if n == 1 else s for n, s in zip(value.shape, found.steps, strict=True))
-            if found
-            else ()
-        )
-        known.notes[key] = found and Ramp(found.first, tuple(steps))
+        if found := _ramp(value, known, depth):
+            steps = zip(found.steps, value.shape, strict=True)
+            found = Ramp(found.first, tuple(step * (size != 1) for step, size in steps))
+        known.notes[key] = found
     return known.notes[key]
 
 
 def _ramp(value: Abstract, known: Rewriter, depth: int) -> Ramp | None:
-    if number := uniform(value, known):
-        return Ramp(number.content.item(), (0,) * value.ndim)  # type: ignore[union-attr]
-    if value.content is not None:
-        return None if value.holds_sizes else fitted(value.content)
+    number = uniform(value, known)
+    if (content := (number or value).content) is not None:
+        if content.dtype != object:
+            found = _fitted(content)
+            return found and found.at_rank(value.ndim)
+        return Ramp(content.item(), (0,) * value.ndim) if number else None
     node = known.producers.get(value)
     if node is None or node.op not in _RAMPS:
         return None
     operands = [ramp(x, known, depth + 1) for x in node.operands]
-    if None in operands:
+    is_broadcast = node.op in (ops.add, ops.subtract, ops.multiply, ops.expand)
+    if None in operands or (is_broadcast and not _is_aligned(node)):
         return None
-    # An operand whose size is free might be broadcast along that axis.
-    is_aligned = node.op not in (ops.add, ops.subtract, ops.multiply, ops.expand) or all(
-        size in (1, whole)
-        for x in node.operands
-        for size, whole in zip(reversed(x.shape), reversed(value.shape), strict=False)
-    )
-    return _RAMPS[node.op](node, *operands) if is_aligned else None
+    return _RAMPS[node.op](node, *operands)
 
 
-def fitted(content: np.ndarray) -> Ramp | None:
-    if not content.size:
+def _is_aligned(node: Node) -> bool:
+    """An operand with a free size of its own may turn out to be broadcast along that axis."""
+    whole = node.tensors[0].shape[::-1]
+    pairs = (pair for x in node.operands for pair in zip(x.shape[::-1], whole, strict=False))
+    return all(size in (1, total) for size, total in pairs)
+
+
+def _fitted(content: np.ndarray) -> Ramp | None:
+    if not content.size or abs(content.astype(float)).max() > _LARGEST:
         return None
     first = int(content.flat[0])
-    steps = [
-        int(np.take(content, min(n - 1, 1), i).flat[0]) - first for i, n in enumerate(content.shape)
-    ]
-    grid = np.indices(content.shape, sparse=True)
-    fits = max(map(abs, (first, *steps))) < 2**31 and np.all(
-        content == first + sum(map(operator.mul, steps, grid))
-    )
-    return Ramp(first, tuple(steps)) if fits else None
+    seconds = (content.take(min(size - 1, 1), axis) for axis, size in enumerate(content.shape))
+    steps = tuple(int(second.flat[0]) - first for second in seconds)
+    grid = first + sum(map(operator.mul, steps, np.indices(content.shape, sparse=True)))
+    return Ramp(first, steps) if np.all(content == grid) else None
 
 
 def _rank(node: Node) -> int:
@@ -149,7 +148,7 @@ def _counting(count: Dim) -> Abstract:
 def _comparison(node: Node, known: Rewriter) -> Abstract | None:
     """It may always hold, or never, or below a diagonal."""
     shape, (a, b) = node.tensors[0].shape, (ramp(x, known) for x in node.operands)
-    if not (a and b and is_computable(shape)):
+    if not (a and b and _is_aligned(node)):
         return None
     gap = a.at_rank(len(shape)) - b.at_rank(len(shape))
     if node.op is ops.equal:
@@ -176,20 +175,19 @@ def _part_of_a_count(node: Node, known: Rewriter) -> Abstract | None:
 
 def _picked(x: Abstract, coordinates: Sequence[Ramp | None], shape: Shape) -> Abstract | None:
     """Return `x` at coordinates of `shape`, if each counts from 0 along an axis of its own."""
-    axes, last = [1] * len(shape), -1
+    counts: list[Dim] = [1] * len(shape)
+    last = -1
     for position, each in enumerate(coordinates):
-        if (
-            each is None
-            or each.first != 0
-            or sorted(map(str, filter(None, each.steps))) not in ([], ["1"])
-        ):
+        moving = [axis for axis, step in enumerate(each.steps) if step] if each else []
+        if not each or each.first != 0 or moving[1:] or set(each.steps) - {0, 1}:
             return None
-        if axis := [axis for axis, step in enumerate(each.steps) if step]:
-            rules.require(axis[0] > last, "needs its axes in order")
-            last, axes[axis[0]] = axis[0], shape[axis[0]]  # type: ignore[call-overload]
-        x = ops.gather(x, _counting(shape[axis[0]] if axis else 1), axis=position)
+        if moving:
+            rules.require(moving[0] > last, "needs its axes in order")
+            last = moving[0]
+            counts[last] = shape[last]
+        x = ops.gather(x, _counting(shape[last] if moving else 1), axis=position)
     rest = x.shape[len(coordinates) :]
-    return widened(ops.reshape(x, [*axes, *rest]), (*shape, *rest))
+    return widened(ops.reshape(x, [*counts, *rest]), (*shape, *rest))
 
 
 @rewrites(ops.gather_nd)
@@ -254,6 +252,7 @@ def diagonal(mask: Abstract, known: Rewriter) -> Dim | None:
 
 
 def _stored_diagonal(content: np.ndarray) -> int | None:
-    matrix = content.reshape(content.shape[-2:])
+    rows, columns = content.shape[-2:]
+    matrix = content.reshape(rows, columns)
     offset = int(np.count_nonzero(matrix[:1])) - 1
-    return offset if np.array_equal(matrix, np.tri(*matrix.shape, k=offset)) else None
+    return offset if np.array_equal(matrix, np.tri(rows, columns, offset)) else None

@@ -45,7 +45,8 @@ class View:
         return View(tuple(shape), tuple(merged))
 
     def by_axis(self) -> list[list[Run]]:
-        waiting, found = list(reversed(self.runs)), []
+        waiting = list(reversed(self.runs))
+        found: list[list[Run]] = []
         for size in self.shape:
             found.append([])
             while size != 1:
@@ -144,7 +145,7 @@ def _spellings(x: Abstract, view: View, attends: bool) -> Iterator[list[Step]]:
 
 def _ones_added(short: Shape, long: Shape) -> list[int] | None:
     """Return the axes of `long` without which it is `short`, if those all have size 1."""
-    added, rest = [], list(short)
+    added, rest = list[int](), list(short)
     for axis, size in reversed(list(enumerate(long))):
         if rest[-1:] == [size]:
             rest.pop()
@@ -174,6 +175,13 @@ def _reshape(x: Abstract, shape: Shape) -> Abstract:
     return ops.reshape(x, [-1 if is_implied and size in free else size for size in shape])
 
 
+def _reordered(node: Node) -> Abstract:
+    x, *settings = node.call.arguments.values()
+    order = swap_order(x.ndim, *settings) if settings[1:] else rules.axes(settings[0], x.ndim)
+    op, *shortest = _reordering(order)
+    return op(x, *shortest)
+
+
 @rewrites(*VIEWS)
 def _shortest(node: Node, known: Rewriter) -> Abstract | None:
     chain = [node]
@@ -183,6 +191,8 @@ def _shortest(node: Node, known: Rewriter) -> Abstract | None:
         x, length = first.call["x"], len(chain) - start
         if (view := _view(x, [*map(_step, chain[start:])])) is None:
             continue
+        if length == 1 and node.op in (ops.permute, ops.transpose):  # It may move only ones.
+            return _reordered(node)
         for steps in _spellings(x, view, not known.ops.isdisjoint((ops.softmax, attention))):
             if (len(steps) == 1 or len(steps) < length) and _view(x, steps) == view:
                 for op, *settings in steps:

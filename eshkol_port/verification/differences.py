@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -30,6 +30,9 @@ FLOAT32 = Scheme((1e-2, 3e-3, 1e-3), 2 * float(np.finfo("float32").eps), 5e-3)
 
 _MEASURABLE = 0.05
 _CANCELLED = 1e-3
+_SMALLEST_GROUP, _LARGEST_GROUP = 4, 24
+_ALIKE = 30
+"""The most by which the slopes of the tensors in a group may differ, as a factor."""
 _KINK = "there is a kink or a jump at these inputs"
 
 
@@ -89,6 +92,32 @@ class Differences:
         note = "its gradient is cut off" if size == 0 else ""
         return check("fail", min(errors), limit, note=note)
 
+    def agreeing_together(self, gradients: Point) -> Iterator[tuple[Any, float]]:
+        """Yield tensors that pass in groups, with their errors. Each group costs one difference.
+
+        Each tensor moves so that it has an equal share in the slope, and the group's error is set
+        against one share. So a wrong gradient fails here as surely as it would alone.
+        """
+        scales = {key: size_of(np.asarray(self._point[key])) for key in gradients}
+        sizes = {key: float(np.linalg.norm(x)) * scales[key] for key, x in gradients.items()}
+        waiting = sorted((key for key in sizes if 0 < sizes[key] < np.inf), key=sizes.__getitem__)
+        while waiting:
+            share = sizes[waiting[0]]
+            group = [key for key in waiting[:_LARGEST_GROUP] if sizes[key] <= _ALIKE * share]
+            del waiting[: len(group)]
+            if len(group) < _SMALLEST_GROUP:
+                continue
+            lengths = {key: scales[key] * share / sizes[key] for key in group}
+            direction = {
+                k: self._random.standard_normal(gradients[k].shape) * n for k, n in lengths.items()
+            }
+            claimed = sum(np.vdot(np.asarray(gradients[key]), direction[key]) for key in group)
+            for step in self._scheme.steps[::2]:
+                ahead, behind, _ = self._slopes(direction, step)
+                if (error := abs((ahead + behind) / 2 - claimed) / share) <= self._scheme.tolerance:
+                    yield from ((key, float(error)) for key in group)
+                    break
+
     def has_kink(self, key: Any, gradient: Any) -> bool:
         slopes, _, size = self._along_a_line(key, gradient)
         ahead, behind, noise = slopes(self._scheme.steps[-1])
@@ -121,16 +150,15 @@ class Differences:
         """Return its slopes for a step, the slope that `gradient` claims, and their likely size."""
         start, gradient = np.asarray(self._point[key]), np.asarray(gradient)
         direction = self._random.standard_normal(start.shape) * (scale := size_of(start))
-        slopes = cache(partial(self._slopes, key, start, direction))
+        slopes = cache(partial(self._slopes, {key: direction}))
         return slopes, float(np.vdot(gradient, direction)), float(np.linalg.norm(gradient)) * scale
 
-    def _slopes(
-        self, key: Any, start: np.ndarray, direction: np.ndarray, step: float
-    ) -> tuple[float, float, float]:
-        """Return the slopes on either side of `start`, and how far rounding may move them."""
+    def _slopes(self, direction: Point, step: float) -> tuple[float, float, float]:
+        """Return the slopes on either side of the point, and how far rounding may move them."""
         slopes, noise = [], 0.0
         for signed in (step, -step):
-            outputs = self._function({**self._point, key: start + signed * direction})
+            shifted = {k: np.asarray(self._point[k]) + signed * x for k, x in direction.items()}
+            outputs = self._function({**self._point, **shifted})
             change = 0.0
             for name, factors in self._factors.items():
                 before, after = self._outputs[name], outputs[name]

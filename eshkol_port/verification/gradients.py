@@ -103,6 +103,10 @@ class _Checker:
         gradients = partial(runs.gradients, factors=factors)
         return Differences(runs.outputs, gradients, runs.point, factors, self._scheme, self._random)
 
+    @cached_property
+    def _agreeing(self) -> dict[Key, float]:
+        return dict(self._differences.agreeing_together(self._ours.exact))
+
     def _check(self, key: Key) -> Check:
         check = partial(Check, "gradient", key.name, self._case, method="differences")
         if key in self._unread:
@@ -116,7 +120,9 @@ class _Checker:
         if is_fatal or not np.isfinite(gradient).all():
             return check("fail", note="its gradient is not finite")
         found = self._theirs and self._theirs.judge(check, key, self._tolerance)
-        if not found:
+        if not found and key in self._agreeing:
+            found = check("pass", self._agreeing[key], self._scheme.tolerance)
+        elif not found:
             found = self._differences.judge(check, key, gradient)
         elif found.status == "fail":
             found = self._second_opinion(found, check, key, gradient)

@@ -115,7 +115,7 @@ def _write_attention(out: Emitter, **arguments: Any) -> Any:
     fits = q.ndim == 4 and q.shape[0] == k.shape[0] and q.dtype != dtypes.F64
     is_plain = not steps.sinks and steps.fill is None and (steps.scale is None or steps.scale > 0)
     if out.opset < 23 or not (fits and is_plain):
-        return steps.result(finite_bias=bool(steps.bias) and out.is_finite(steps.bias))
+        return steps.result(finite_bias=steps.bias is not None and out.is_finite(steps.bias))
     # Without past keys, the operator puts the first query at the first key.
     first = steps.offset.content if steps.offset else k.shape[2] - q.shape[2]
     is_causal = steps.causal and not steps.lengths and _is_zero(first)
@@ -195,31 +195,26 @@ def _write_rotary(
         turned = 0 if 2 * count == width else 2 * count
         settings = {"interleaved": int(interleaved), "rotary_embedding_dim": turned}
         return out.node("RotaryEmbedding", x, *tables, **settings)
-    if not interleaved and 2 * count == width and x.dtype == dtypes.accumulator(x.dtype):
+    if 2 * count != width:
+        turned, rest = (ops.slice_(x, at, axis=-1) for at in ([0, 2 * count], [2 * count, None]))
+        return ops.concat([rotary(turned, cos, sin, interleaved=interleaved), rest], -1)
+    wide, cos, sin = (ops.cast(y, dtypes.accumulator(x.dtype)) for y in (x, cos, sin))
+    if not interleaved:
         cos, sin = (t if angles == width else ops.concat([t, t], -1) for t in (cos, sin))
-        a, b = ops.split(x, 2, -1)
-        return ops.add(ops.multiply(x, cos), ops.multiply(ops.concat([ops.negate(b), a], -1), sin))
-    halves = (
-        [[0, 2 * count, 2], [1, 2 * count, 2]] if interleaved else [[0, count], [count, 2 * count]]
-    )
+        a, b = ops.split(wide, 2, -1)
+        across = ops.concat([ops.negate(b), a], -1)
+        return ops.cast(ops.add(ops.multiply(wide, cos), ops.multiply(across, sin)), x.dtype)
 
-    def pairs(y: Abstract, is_shared: bool) -> list[Abstract]:
-        y = ops.cast(y, dtypes.accumulator(y.dtype))
-        return [y if is_shared else ops.slice_(y, half, axis=-1) for half in halves]
+    def woven(first: Abstract, second: Abstract) -> Abstract:
+        return ops.reshape(ops.stack([first, second], -1), x.shape)
 
-    (a, b), cosines, sines = (
-        pairs(x, False),
-        pairs(cos, count == angles),
-        pairs(sin, count == angles),
-    )
-    first = ops.subtract(ops.multiply(a, cosines[0]), ops.multiply(b, sines[0]))
-    second = ops.add(ops.multiply(b, cosines[1]), ops.multiply(a, sines[1]))
-    if interleaved:
-        y = ops.reshape(ops.stack([first, second], -1), [*x.shape[:-1], 2 * count])
+    a, b = (ops.slice_(wide, [start, None, 2], axis=-1) for start in (0, 1))
+    if angles == width:
+        y = ops.add(ops.multiply(wide, cos), ops.multiply(woven(ops.negate(b), a), sin))
     else:
-        y = ops.concat([first, second], -1)
-    rest = [] if 2 * count == width else [ops.slice_(x, [2 * count, None], axis=-1)]
-    return ops.concat([ops.cast(y, x.dtype), *rest], -1)
+        first = ops.subtract(ops.multiply(a, cos), ops.multiply(b, sin))
+        y = woven(first, ops.add(ops.multiply(b, cos), ops.multiply(a, sin)))
+    return ops.cast(y, x.dtype)
 
 
 @reads("TensorScatter")

@@ -108,7 +108,7 @@ class Emitter(Protocol):
         """Return the elements of a weight or a literal, for an operator that takes attributes."""
 
     def is_finite(self, value: Abstract) -> bool:
-        """Return whether `value` is made from weights and finite numbers, with no way to infinity."""
+        """Return whether `value` is made only from weights and finite numbers."""
 
     def needs_domain(self, domain: str, version: int) -> None:
         """Import a domain other than the default at `version` or later."""

@@ -65,6 +65,15 @@ def convolution(g):
     return slip.result(y + bias, "(conv x p.conv)", y)
 
 
+def padded_convolution(g):
+    slip, x = Slips(g), g.input("x", "b", 2, 4, 4)
+    widths = g.pick([0, 0, 0, 1, 0, 0, 1, 0], [0, 0, 1, 1] * 2)
+    widths = slip(widths, [1, 0, 0, 0] * 2, [0, 0, 1, -1] * 2)
+    padded = g.Pad(x, widths, slip(0.0, 1.0), mode=slip("constant", "edge"))
+    y = g.Conv(padded, g.weight(2, 2, 2, 2), pads=[slip(0, 1)] * 4, strides=[g.pick(1, 2)] * 2)
+    return slip.result(y, "(conv x ", padded)
+
+
 def flattened_linear(g):
     slip, x = Slips(g), g.input("x", "b", "t", 4)
     rows = g.Reshape(slip(x, g.Transpose(x, perm=[1, 0, 2])), [-1, 4])
@@ -217,6 +226,7 @@ MAKERS = [
     gelu,
     norm,
     convolution,
+    padded_convolution,
     flattened_linear,
     rotary,
     attention,

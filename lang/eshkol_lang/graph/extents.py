@@ -82,7 +82,7 @@ class Extents:
         if isinstance(size, int):
             return size
         factors = {_as_size(factor) for monomial in size.terms for factor in monomial}
-        if size in self._known and (size in self._given or not factors <= self._given):
+        if size in self._known and (size.factor or not factors <= self._given):
             return self._known[size]
         added = [self._term(m, count) for m, count in size.terms.items() if count > 0]
         taken = [self._term(m, -count) for m, count in size.terms.items() if count < 0]

@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 from eshkol_import_onnx import backend
+from onnx_graphs import stripped
 from support.builder import Builder
-from support.graphs import stripped
 from support.models import assert_same_outputs, export, port, run_onnxruntime
 from support.stacks import IRREGULAR, NAMINGS, REGULAR, Stack
 
