@@ -85,7 +85,7 @@ def trained_and_exported(model: eshkol_port.Model, original: Path, scratch: Path
 
 
 def time_ratio(original: Path, exported: Path) -> tuple[float, float]:
-    """Return the original's median seconds, and the median of the export's ratio to the run beside."""
+    """Return the median time of the original, and of the ratio within each pair of runs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     sessions = [

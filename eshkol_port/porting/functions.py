@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from eshkol_lang import ops
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.attention import attention
@@ -19,6 +20,7 @@ from eshkol_lang.tensors.op import Call
 from eshkol_lang.tensors.sizes import Size
 from eshkol_port.porting import flow
 from eshkol_port.porting.bodies import Element, Variable, assemble
+from eshkol_port.porting.layers import ACTIVATIONS
 from eshkol_port.porting.names import WEIGHTS
 from eshkol_port.porting.nouns import KEPT, STREAM
 from eshkol_port.porting.sharing import Function, Sharing
@@ -27,6 +29,7 @@ from eshkol_port.porting.steps import Block, Path, Run, Step, nodes_in
 from eshkol_port.porting.templates import Site
 
 _MOST_NAMED_PARTS = 4
+_LAYERS = (ops.linear, ops.conv)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,9 @@ class FunctionWriter:
         self._nodes = nodes = set(nodes_in([block]))
         self._written: set[Node] = set()
         self._stream = next((x for x, given in references.items() if str(given) == STREAM), None)
-        self._heads = {x for node in nodes if node.op is attention for x in node.operands[:3]}
+        self._named = {x for node in nodes if node.op is attention for x in node.operands[:3]}
+        activated = {node.result for node in nodes if node.op in ACTIVATIONS}
+        self._named |= activated & {node.call["x"] for node in nodes if node.op in _LAYERS}
 
     def weights(self, path: Path) -> Form:
         return name(".".join((WEIGHTS, *path[len(self.block.home) :])))
@@ -127,13 +132,10 @@ class FunctionWriter:
         return tuple(self._passed(item, node, *place, i) for i, item in enumerate(argument))
 
     def add(self, step: Step, value: Value, expression: Form, noun: str | None = None) -> None:
-        """Each operand of attention gets a line of its own, and so does a call on the stream."""
+        """Operands of attention, hidden layers and calls on the stream get lines of their own."""
         wanted = self._name(step, value, noun)
-        stays = (
-            value in self._heads
-            or isinstance(step, Run)
-            or (wanted == STREAM and isinstance(step, Block))
-        )
+        is_call = isinstance(step, Run) or (isinstance(step, Block) and wanted == STREAM)
+        stays = is_call or value in self._named
         self.references[value] = variable = Variable(wanted, expression, stays)
         self.variables.append(variable)
         self.extents.learn([value])

@@ -126,3 +126,9 @@ def test_a_row_of_the_least_float_is_a_plain_average_in_the_export_too(causal, t
     ported = port(model, tmp_path)
     for outputs in (ported(feed), run_onnxruntime(export(ported, tmp_path), feed)):
         assert_allclose(outputs["out0"], seen / seen.sum(1, keepdims=True) @ values, 1e-5, 1e-6)
+
+
+def test_with_a_fill_a_query_that_sees_no_key_takes_the_mean_of_the_values():
+    x, values = normal(2, 3), normal(2, 3, seed=1)
+    y = attention(x, x, values, mask=np.array([[False, False], [True, False]]), fill=-1e9)
+    assert_allclose(y, [values.mean(0), values[0]], 1e-6)

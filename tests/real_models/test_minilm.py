@@ -1,8 +1,11 @@
 """Xenova/all-MiniLM-L6-v2, against ONNX Runtime and against its PyTorch source."""
 
+import re
 import shutil
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -54,6 +57,13 @@ def offline(line):
 def test_values_match_onnxruntime(sizes, model, original):
     feed = sentences(*sizes)
     assert_allclose(model(feed)[OUTPUT], run_onnxruntime(original, feed)[OUTPUT], 0, 1e-4)
+
+
+def test_the_readme_quotes_its_source(model):
+    readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+    excerpt = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1]
+    assert textwrap.indent(excerpt, "  ") in model.source.removesuffix(")\n") + "\n"
+    assert f"module of {model.source.count(chr(10))} lines" in " ".join(readme.split())
 
 
 def test_verify_checks_every_weight(model):

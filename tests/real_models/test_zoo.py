@@ -1,0 +1,66 @@
+"""The zoo. Narrow copies show the shape of each port, and the smaller models go the whole way."""
+
+import pytest
+
+import eshkol_port
+import zoo
+import zoo_models
+
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
+
+MOST_LINES = {"minilm": 120, "resnet-50": 80}
+QUICK_WITH_DYNAMO = ("distilgpt2-cache", "lstm-tagger")
+
+
+def cases(is_quick):
+    return [
+        pytest.param(name, way, marks=[] if is_quick(name, way) else [pytest.mark.exhaustive])
+        for name in zoo_models.ZOO
+        for way in zoo_models.EXPORTERS
+    ]
+
+
+def narrow(name, exporter, path, deeper=1):
+    module = zoo_models.source_of(name, narrow=True, deeper=deeper)
+    return zoo_models.export(name, module, exporter, path)
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter"),
+    cases(
+        lambda name, way: (
+            "smollm" not in name if way == "torchscript" else name in QUICK_WITH_DYNAMO
+        )
+    ),
+)
+def test_a_port_is_short_with_or_without_names_and_its_export_no_larger(name, exporter, tmp_path):
+    original = narrow(name, exporter, tmp_path / "model.onnx")
+    shape = zoo.shape_of(eshkol_port.import_model(original), original, tmp_path)
+    assert shape.lines <= MOST_LINES.get(name, 200)
+    assert shape.stripped_lines <= 1.5 * shape.lines
+    assert abs(shape.exported_lines - shape.lines) <= 0.1 * shape.lines
+    assert shape.exported_nodes <= shape.nodes
+    inputs = zoo_models.sample(zoo.inputs_of(original))
+    exported = eshkol_port.import_model(tmp_path / "export.onnx")
+    assert eshkol_port.verify(exported, original, inputs=inputs).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter"),
+    cases(lambda name, way: way == "torchscript" and name in ("resnet-50", "distilgpt2-cache")),
+)
+def test_twice_the_layers_add_no_lines(name, exporter, tmp_path):
+    paths = (narrow(name, exporter, tmp_path / f"model{n}.onnx", deeper=n) for n in (1, 2))
+    shallow, deep = (eshkol_port.import_model(path).source.count("\n") for path in paths)
+    assert deep == shallow
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter"),
+    [("lstm-tagger", "torchscript"), ("lstm-tagger", "dynamo"), ("minilm", "dynamo")],
+)
+def test_a_small_model_verifies_at_two_sizes_trains_and_exports(name, exporter, tmp_path):
+    original = zoo_models.build(tmp_path, name, exporter)
+    model = eshkol_port.import_model(original)
+    assert zoo.verified(model, original) <= 1e-5
+    zoo.trained_and_exported(model, original, tmp_path)
