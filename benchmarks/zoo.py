@@ -74,8 +74,8 @@ def trained_and_exported(model: eshkol_port.Model, original: Path, scratch: Path
     """One step must lower the loss, and the export must then verify against the trained port."""
     inputs = sample(inputs_of(original), *SIZES[-1])
     first = next(iter(model(inputs).values()))
-    data = {**inputs, "target": first + np.random.default_rng(0).normal(size=first.shape)}
-    training = eshkol_port.train(model, data, loss="mse", steps=1, learning_rate=1e-8)
+    data = {**inputs, "target": first / 2}
+    training = eshkol_port.train(model, data, loss="mse", steps=1, learning_rate=1e-7)
     if not training.loss_after < training.loss_before:
         raise AssertionError(f"the loss went from {training.loss_before} to {training.loss_after}")
     training.model.export(scratch / "trained.onnx", force=True)

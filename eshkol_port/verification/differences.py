@@ -105,18 +105,26 @@ class Differences:
             share = sizes[waiting[0]]
             group = [key for key in waiting[:_LARGEST_GROUP] if sizes[key] <= _ALIKE * share]
             del waiting[: len(group)]
-            if len(group) < _SMALLEST_GROUP:
-                continue
             lengths = {key: scales[key] * share / sizes[key] for key in group}
-            direction = {
-                k: self._random.standard_normal(gradients[k].shape) * n for k, n in lengths.items()
-            }
-            claimed = sum(np.vdot(np.asarray(gradients[key]), direction[key]) for key in group)
-            for step in self._scheme.steps[::2]:
-                ahead, behind, _ = self._slopes(direction, step)
-                if (error := abs((ahead + behind) / 2 - claimed) / share) <= self._scheme.tolerance:
-                    yield from ((key, float(error)) for key in group)
-                    break
+            yield from self._agreeing(lengths, gradients, share)
+
+    def _agreeing(
+        self, lengths: Mapping[Any, float], gradients: Point, share: float
+    ) -> Iterator[tuple[Any, float]]:
+        """A group that fails is halved: fewer tensors cross fewer kinks."""
+        if len(keys := list(lengths)) < _SMALLEST_GROUP:
+            return
+        normal = self._random.standard_normal
+        direction = {key: normal(gradients[key].shape) * lengths[key] for key in keys}
+        claimed = sum(np.vdot(np.asarray(gradients[key]), direction[key]) for key in keys)
+        for step in dict.fromkeys((self._suited, self._scheme.steps[-1])):
+            ahead, behind, _ = self._slopes(direction, step)
+            if (error := abs((ahead + behind) / 2 - claimed) / share) <= self._scheme.tolerance:
+                self._suited = step
+                yield from ((key, float(error)) for key in keys)
+                return
+        for half in (keys[: len(keys) // 2], keys[len(keys) // 2 :]):
+            yield from self._agreeing({key: lengths[key] for key in half}, gradients, share)
 
     def has_kink(self, key: Any, gradient: Any) -> bool:
         slopes, _, size = self._along_a_line(key, gradient)
