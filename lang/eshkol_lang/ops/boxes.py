@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from eshkol_lang.ops.interpolation import clamped, quotient, terms
+from eshkol_lang.ops import as_written
+from eshkol_lang.ops.interpolation import clamped, terms
 from eshkol_lang.ops.windows import PerAxis, per_axis
 from eshkol_lang.tensors import dtypes, failures, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, known_elements
@@ -67,7 +68,7 @@ def roi_align(
     shape, images = per_axis(size, 2, "size"), _checked(images, x)[:, None, None]
     corners = _widened(boxes) * scale - (0.5 if aligned else 0)
     starts, spans = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
-    bins = quotient(spans if aligned else jnp.maximum(spans, 1), np.array(shape))
+    bins = as_written.divide(spans if aligned else jnp.maximum(spans, 1), np.array(shape))
     counts = np.full(bins.shape, samples) if samples else np.ceil(known_elements(bins)).clip(0)
     most = counts.max(0, initial=1)
     rules.require(most.prod() <= _MOST_SAMPLES, "got a box that is too large or not finite")
@@ -76,7 +77,7 @@ def roi_align(
     def line(axis: int, sample: Array) -> tuple[Array, Array]:
         start, width, count = starts[:, axis, None], bins[:, axis, None], counts[:, axis, None]
         at = start + jnp.arange(shape[axis], dtype=bins.dtype) * width
-        at = at + quotient((sample + 0.5) * width, np.maximum(count, 1))
+        at = at + as_written.divide((sample + 0.5) * width, np.maximum(count, 1))
         return clamped(at, x.shape[2 + axis]), (at >= -1) & (at <= x.shape[2 + axis])
 
     def take(total: Array, sample: Array) -> tuple[Array, None]:
@@ -109,7 +110,7 @@ def roi_pool(
 
     def members(axis: int, count: int) -> Array:
         start, end = corners[:, 1 - axis, None, None], corners[:, 3 - axis, None, None]
-        width = quotient(jnp.maximum(end - start + 1, 1), count)
+        width = as_written.divide(jnp.maximum(end - start + 1, 1), count)
         edges = jnp.arange(count + 1, dtype=width.dtype)[:, None] * width
         at = jnp.arange(x.shape[2 + axis]) - start
         return (at >= jnp.floor(edges[:, :-1])) & (at < jnp.ceil(edges[:, 1:]))
@@ -145,7 +146,7 @@ def crop_and_resize(
         last, count = x.shape[2 + axis] - 1, size[axis]
         at = 0.5 * (start + end) * last
         if count > 1:
-            step = quotient((end - start) * last, count - 1)
+            step = as_written.divide((end - start) * last, count - 1)
             at = start * last + jnp.arange(count - 1, dtype=step.dtype) * step
             at = jnp.concatenate([at, end * last], 1)
         return lax.round(at) if mode == "nearest" else at, (at >= 0) & (at <= last)

@@ -11,6 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.ops.narrowing import MODULE, to_small_float
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
@@ -53,15 +54,9 @@ def working_type(*tensors: Any) -> dtypes.DType:
 
 
 def ratio(a: Array, b: Any) -> Array:
-    """Return `a / b`, rounded correctly. XLA may multiply by `1 / b` instead, which moves ties.
-
-    That error is lost in rounding from float64. Without float64, `b` is hidden from the compiler.
-    """
+    """Return `a / b`, by way of float64: an accelerator's float32 division would move ties."""
     wide = dtypes.in_effect(dtypes.F64)
-    top, bottom = jnp.broadcast_arrays(a.astype(wide), jnp.asarray(b).astype(wide))
-    if wide == a.dtype:
-        bottom = lax.optimization_barrier(bottom)
-    return (top / bottom).astype(a.dtype)
+    return as_written.divide(a.astype(wide), b).astype(a.dtype)
 
 
 def encoded(steps: Array, zero: Array | None, dtype: dtypes.DType, saturate: bool = True) -> Array:

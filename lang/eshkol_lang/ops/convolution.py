@@ -14,6 +14,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.ops.windows import Padding, PerAxis, Window, per_axis
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
@@ -219,4 +220,4 @@ def avg_pool(
         cells = jnp.pad(cells, [(0, 0), (0, 0), *declared], constant_values=1)
         uncounted = [(0, far - after) for (_, far), (_, after) in zip(pads, declared, strict=True)]
     total = slide(wide, 0.0, lax.add, window, pads)
-    return (total / slide(cells, 0.0, lax.add, window, uncounted)).astype(x.dtype)
+    return as_written.divide(total, slide(cells, 0.0, lax.add, window, uncounted)).astype(x.dtype)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.tensors import dtypes, failures, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
 from eshkol_lang.tensors.op import Domain, Op, Rule, op
@@ -63,15 +64,21 @@ def _dividing(compute: Callable[[Array, Array], Array]) -> Callable[[Array, Arra
     return checked
 
 
+def _kept(compute: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *operands: as_written.kept(compute(*operands))
+
+
 def _complement(x: Array) -> Array:
     """XLA has no `erfc` for float8."""
     return lax.erfc(x.astype(dtypes.accumulator(x.dtype))).astype(x.dtype)
 
 
-add = _arithmetic("+", jnp.add, "The sum.")
-subtract = _arithmetic("-", jnp.subtract, "The difference.")
-multiply = _arithmetic("*", jnp.multiply, "The product.")
-divide = _arithmetic("/", jnp.divide, "The ratio. For one in integers, see `quotient`.", "floats")
+add = _arithmetic("+", _kept(jnp.add), "The sum.")
+subtract = _arithmetic("-", _kept(jnp.subtract), "The difference.")
+multiply = _arithmetic("*", _kept(jnp.multiply), "The product.")
+divide = _arithmetic(
+    "/", as_written.divide, "The ratio. For one in integers, see `quotient`.", "floats"
+)
 quotient = _binary("quotient", _dividing(lax.div), "`a / b` rounded towards zero.", "integers")
 floor_quotient = _binary(
     "floor-quotient", _dividing(jnp.floor_divide), "`a / b` rounded down.", "integers"
@@ -100,8 +107,10 @@ floor = _unary("floor", jnp.floor, "`x` rounded down.", "numbers")
 ceiling = _unary("ceiling", jnp.ceil, "`x` rounded up.", "numbers")
 round_ = _unary("round", jnp.round, "The nearest integer; a tie goes to the even one.", "numbers")
 square = _analytic("square", jnp.square, "`x` times itself.", "numbers")
-sqrt = _analytic("sqrt", jnp.sqrt, "The square root. Its slope at 0 is infinite; see `norm`.")
-exp = _analytic("exp", jnp.exp, "The exponential.")
+sqrt = _analytic(
+    "sqrt", _kept(jnp.sqrt), "The square root. Its slope at 0 is infinite; see `norm`."
+)
+exp = _analytic("exp", _kept(jnp.exp), "The exponential.")
 log = _analytic("log", jnp.log, "The natural logarithm.")
 rsqrt = _analytic("rsqrt", lax.rsqrt, "The reciprocal of the square root.")
 expm1 = _analytic("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.")
@@ -168,7 +177,7 @@ def power(base: Array, exponent: Array, /) -> Array:
     if dtypes.is_integer(base.dtype):
         message = "an integer tensor is raised to the negative power {}"
         failures.require(exponent >= 0, exponent, "out-of-range", message)
-    return jnp.power(base, exponent)
+    return as_written.kept(jnp.power(base, exponent))
 
 
 @op("where", domain="anything")

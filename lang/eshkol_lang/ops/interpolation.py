@@ -8,7 +8,6 @@ from functools import reduce
 from typing import Any, Literal
 
 import jax.numpy as jnp
-from jax import lax
 
 from eshkol_lang.tensors.parameters import Array
 
@@ -33,11 +32,6 @@ def share(offset: Any, mode: str, a: float = -0.75) -> Any:
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return xp.where(is_near, near, xp.where(distance < 2, far, 0))
-
-
-def quotient(x: Array, divisor: Any) -> Array:
-    """Divide exactly. XLA would multiply by the reciprocal, and so move a place to another cell."""
-    return x / lax.optimization_barrier(jnp.broadcast_to(jnp.asarray(divisor, x.dtype), x.shape))
 
 
 def clamped(cells: Array, size: int) -> Array:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import Domain, Op, op
@@ -58,7 +59,7 @@ def _least(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
 def _mean(x: Array, axis: Sequence[int], keepdims: bool) -> Array:
     """`jnp.mean` multiplies by a reciprocal, which makes the mean of 1 to 5 more than 3."""
     total = jnp.sum(x, axis, keepdims=keepdims)
-    return total / jnp.full_like(total, math.prod(x.shape[position] for position in axis))
+    return as_written.divide(total, math.prod(x.shape[position] for position in axis))
 
 
 def _variance(x: Array, axis: Sequence[int], keepdims: bool) -> Array:

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 
-from eshkol_lang.ops.interpolation import REACH, Mode, quotient, share
+from eshkol_lang.ops import as_written
+from eshkol_lang.ops.interpolation import REACH, Mode, share
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import TensorType, known_elements
 from eshkol_lang.tensors.op import op
@@ -106,7 +107,7 @@ def spanning(start: Array, end: Array, old: int, new: int) -> Array:
     if new == 1:
         return 0.5 * (start + end) * (old - 1)
     steps = jnp.arange(new, dtype=start.dtype) * (end - start) * (old - 1)
-    return start * (old - 1) + quotient(steps, new - 1)
+    return start * (old - 1) + as_written.divide(steps, new - 1)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.ops.indexing import addressed, coordinates, taken, within
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
@@ -29,7 +30,7 @@ def _combined(x: Array, at: Sequence[Array], updates: Array, how: Combination) -
     wide = dtypes.accumulator(x.dtype) if dtypes.is_float(x.dtype) else int
     totals = x.astype(wide).at[tuple(at)].add(updates.astype(wide))
     counts = jnp.ones(x.shape, wide).at[tuple(at)].add(1)
-    means = totals / counts if dtypes.is_float(x.dtype) else totals // counts
+    means = as_written.divide(totals, counts) if dtypes.is_float(x.dtype) else totals // counts
     return jnp.where(counts == 1, x, means.astype(x.dtype))
 
 

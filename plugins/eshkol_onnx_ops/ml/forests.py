@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.tensors import dtypes, failures, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import op
@@ -78,7 +79,7 @@ def _tally(leaves: Array, reached: Array, combine: str) -> Array:
     total, _ = lax.scan(lambda total, at: (merge(total, leaves[at]), None), nothing, reached)
     if combine in ("min", "max"):
         return jnp.where(total == nothing, 0, total)
-    return total / len(reached) if combine == "mean" else total
+    return as_written.divide(total, len(reached)) if combine == "mean" else total
 
 
 @op("tree-ensemble", rule=_voted, fields={name: name for name in TABLES}, module="onnx/ml")

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from eshkol_lang.library.standard import BuiltinModule
+from eshkol_lang.ops import as_written
 from eshkol_lang.tensors import dtypes, failures, rules, strings
 from eshkol_lang.tensors.abstract import Abstract, TensorType, known_elements, type_of
 from eshkol_lang.tensors.op import op
@@ -106,7 +107,7 @@ def normalize_rows(x: Array, norm: Literal["l1", "l2", "max"], /) -> Array:
     else:
         size = (jnp.abs(x) if norm == "l1" else x * x).sum(-1, keepdims=True)
     size = jnp.where(size == 0, 1, size)
-    return x / (jnp.sqrt(size) if norm == "l2" else size)
+    return as_written.divide(x, jnp.sqrt(size) if norm == "l2" else size)
 
 
 @op("softmax-nonzero", rule=_rows, module=_MODULE)
