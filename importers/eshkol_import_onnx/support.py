@@ -23,7 +23,7 @@ from eshkol_onnx_ops.table import Reader, Unsupported, reader_for
 from eshkol_port.model.port import Blocked
 
 Definitions = Mapping[str, Reader]
-"""The readers that the user or a plugin gave, by an operator's full name or by its type alone."""
+"""The readers that the user or a plugin gave, by an operator's full name."""
 
 # ONNX Runtime's optimiser writes these into models older than the opsets that have them.
 _RUN_BEFORE_STANDARD = {
@@ -31,6 +31,18 @@ _RUN_BEFORE_STANDARD = {
     "MeanVarianceNormalization": 9,
     "ThresholdedRelu": 10,
 }
+
+# Runtimes disagree on whether a value other than 0 and 1 turns these on.
+_FLAGS = frozenset(
+    """
+    align_corners allowzero antialias causal ceil_mode center_point_box channels_last
+    count_include_pad detect_negative detect_positive do_rotary exclude_outside exclusive fmod
+    input_forget interleaved inverse is_case_sensitive is_causal is_packed_batching keepdims largest
+    new_axis noop_with_empty_axes normalize_routing_weights onesided periodic reverse
+    rotary_interleaved saturate select_last_index sorted spatial storage_order training_mode
+    unidirectional upper zeros
+    """.split()  # noqa: SIM905
+)
 
 _NEED_NO_RANK = ("Identity", "Loop", "Optional", "SequenceConstruct", "SequenceInsert")
 
@@ -67,9 +79,6 @@ class Operator:
     def has_function(self) -> bool:
         return schemas.has_function(self.schema)
 
-    def defined_in(self, definitions: Definitions) -> Reader | None:
-        return definitions.get(self.name) or definitions.get(self.name.rpartition(".")[2])
-
     @property
     def defaults(self) -> dict[str, Any]:
         opset = max(self.opset, _RUN_BEFORE_STANDARD.get(self.name, 1))
@@ -100,14 +109,17 @@ def refuse_unsupported(model: OnnxModel, definitions: Definitions) -> None:
 def _obstacles(node: ir.Node, operator: Operator, definitions: Definitions) -> list[str]:
     if operator.name in ("Constant", GRADIENT):
         return []
-    if (reader := operator.defined_in(definitions) or operator.reader) is None:
-        return [] if operator.has_function else [str(operator)]
-    return [
-        f"{operator} with {name} = {plain(attribute)}"
-        for name, attribute in node.attributes.items()
-        if name not in reader.signature.parameters
-        and plain(attribute) != operator.defaults.get(name)
-    ]
+    reader = definitions.get(operator.name) or operator.reader
+    if reader is None and not operator.has_function:
+        return [str(operator)]
+
+    def is_refused(name: str, value: Any) -> bool:
+        if name in _FLAGS and operator.name not in definitions and value not in (0, 1):
+            return True
+        return bool(reader and name not in reader.keywords and value != operator.defaults.get(name))
+
+    given = ((name, plain(attribute)) for name, attribute in node.attributes.items())
+    return [f"{operator} with {name} = {x}" for name, x in given if is_refused(name, x)]
 
 
 def keywords(
@@ -119,13 +131,15 @@ def keywords(
     """
     given = {name: plain(attribute) for name, attribute in node.attributes.items()}
     last_used = max(i for i, value in enumerate(node.outputs) if value.name or not i)
-    extras = {"opset": operator.opset, "outputs": last_used + 1}
+    extras = {"opset": operator.opset, "outputs": last_used + 1} if reader.options is None else {}
     found = {}
     for name, value in (operator.defaults | extras | given).items():
-        if name in reader.signature.parameters:
+        if keyword := reader.keywords.get(name):
             if isinstance(value, float) and not exact:
                 value = dtypes.shortest(np.float32(value))
-            found[name] = elements(value, path) if isinstance(value, ir.TensorProtocol) else value
+            found[keyword] = (
+                elements(value, path) if isinstance(value, ir.TensorProtocol) else value
+            )
     return found
 
 

@@ -38,7 +38,7 @@ def translate(model: OnnxModel, ops: Path | None = None) -> tuple[Graph, set[str
     `ops` is a file of Eshkol that defines operators.
     """
     used = {Operator.of(node, model.opsets).name for node in model.all_nodes()}
-    definitions = from_plugins(used) | (from_file(ops) if ops else {})
+    definitions = from_plugins(used) | (from_file(ops, used) if ops else {})
     support.refuse_unsupported(model, definitions)
     graph, source = Graph(), model.content.graph
     storage, named_sizes = Storage(model, graph), dict[str, sizes.Size]()
@@ -163,7 +163,7 @@ class _Scope:
             return [self.storage.constant(node, may_train=self.caller is None)]
         if weight := self.storage.merged_weight(node):
             return [weight]
-        if self.caller is None and (defined := operator.defined_in(self.definitions)):
+        if self.caller is None and (defined := self.definitions.get(operator.name)):
             return self._read(node, operator, defined, inputs)
         if node.op_type not in MAP_READERS:  # Their map has become two inputs.
             support.check_against_schema(node, operator)

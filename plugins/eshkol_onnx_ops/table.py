@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,11 +44,17 @@ class Reader:
     """`function` may also ask for `outputs`, the number that the node has, and for `opset`.
 
     It returns a value, or a list in which None is an output that it cannot give. A sequence of
-    fixed length is a tuple.
+    fixed length is a tuple. One that the user defines has `options` and gets only those: each is
+    an attribute's name, with the keyword that it is passed by.
     """
 
     since: int
     function: Callable[..., Any]
+    options: Mapping[str, str] | None = None
+
+    @cached_property
+    def keywords(self) -> Mapping[str, str]:
+        return {x: x for x in self.signature.parameters} if self.options is None else self.options
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -97,3 +97,32 @@ def test_a_local_function_keeps_its_own_opset(tmp_path):
         RowMean (x) => (y) { y = ReduceMean <axes = [1]> (x) }""")
     onnx.save(original, tmp_path / "m.onnx")
     assert_allclose(import_model(tmp_path / "m.onnx")({"x": X})["y"], X.mean(1)[:, None], 1e-6)
+
+
+def defined(nodes, definitions, folder):
+    header = '<ir_version: 10, opset_import: ["": 17, "a": 1, "com.b": 1]>'
+    model = onnx.parser.parse_model(f"{header} g (float[2, 3] x) => (float[2, 3] y) {{{nodes}}}")
+    onnx.save(model, folder / "m.onnx")
+    (folder / "ops.esk").write_text(f"(require eshkol/xla) {definitions}")
+    return import_model(folder / "m.onnx", ops=folder / "ops.esk")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "definitions", "expected"),
+    [
+        ("h = a.Neg(x) y = Neg(h)", "(define (Neg x) (* x 2))", -2 * X),
+        ("y = Neg(x)", "(define (Neg x) (* x 2))", 2 * X),
+        ("h = a.Neg(x) y = Neg(h)", "(define (Neg x) x) (define (ai.onnx/Neg x) (* x 4))", 4 * X),
+        ("h = a.F(x) y = com.b.F(h)", "(define (F x) (- x)) (define (com.b/F x) (* x 2))", -2 * X),
+        ('y = a.F(x, "")', "(define (F x z) (if z x (- x)))", -X),
+        ("y = a.F <lambda = 2.0> (x)", "(define (F x :lambda [l 1.0]) (* x l))", 2 * X),
+        ("y = a.F(x)", "(define (F x :opset [o 2] :outputs [p 4]) (* x o p))", 8 * X),
+    ],
+)
+def test_a_definition_gets_its_own_nodes_and_arguments(nodes, definitions, expected, tmp_path):
+    assert_allclose(defined(nodes, definitions, tmp_path)({"x": X})["y"], expected, 0)
+
+
+def test_a_name_that_two_unknown_operators_share_is_refused(tmp_path):
+    with pytest.raises(EshkolError, match=r"any of a/F.*com.b/F"):
+        defined("h = a.F(x) y = com.b.F(h)", "(define (F x) x)", tmp_path)
