@@ -31,11 +31,9 @@ def elements(tensor: ir.TensorProtocol, model: Path) -> np.ndarray:
 
 def data_digests(model: OnnxModel) -> dict[str, str]:
     """Return the SHA-256 of each file of external data, by its location."""
-    attributes = (each for node in model.nodes for each in node.attributes.values())
-    tensors = [
-        *(value.const_value for value in model.content.graph.initializers.values()),
-        *(attribute.value for attribute in attributes),
-    ]
+    values = [each.value for node in model.all_nodes() for each in node.attributes.values()]
+    graphs = [model.content.graph, *(each for each in values if isinstance(each, ir.Graph))]
+    tensors = [*values, *(x.const_value for each in graphs for x in each.initializers.values())]
     locations = {str(each.location) for each in tensors if isinstance(each, ir.ExternalTensor)}
     return {name: sha256(_data_file(name, "data", model.path)) for name in sorted(locations)}
 

@@ -1,6 +1,7 @@
 """Files that must be refused, and files that look odd but are sound."""
 
 import csv
+import hashlib
 import pickle
 import re
 import zipfile
@@ -115,6 +116,20 @@ def test_a_malformed_node_is_refused_with_its_fault(
 def test_external_data_is_found_beside_the_model(tmp_path):
     model = import_model(save_external(tmp_path / "elsewhere"))
     assert_same_outputs(model(FEED), run_onnxruntime(linear(), FEED))
+
+
+def test_external_data_of_a_subgraph_has_a_digest(tmp_path):
+    original = parse("""(bool c) => (float[2] y) {
+        y = If(c) <then_branch = t () => (float[2] a) {a = Neg(w)},
+                   else_branch = e () => (float[2] b) {b = Constant<value = float[2] {1, 2}>()}>
+    }""")
+    then = original.graph.node[0].attribute[0].g
+    then.initializer.append(onnx.numpy_helper.from_array(normal(2), "w"))
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    onnx.save(original, tmp_path / "m.onnx", **options)
+    import_model(tmp_path / "m.onnx").save(tmp_path / "port")
+    digest = hashlib.sha256((tmp_path / "w.bin").read_bytes()).hexdigest()
+    assert f'"w.bin": "{digest}"' in (tmp_path / "port" / "model.json").read_text()
 
 
 def test_external_data_may_be_linked_as_in_a_hubs_cache(tmp_path):
