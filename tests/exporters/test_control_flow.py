@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from eshkol_lang.transforms import control_flow
 from eshkol_port import EshkolError, import_model, load
 from support.models import export, handwritten, run_onnxruntime
 
@@ -109,6 +110,10 @@ CASES = {
              (if (< i k) (loop (+ i 1) (list-insert rows (* x i) 0)) (list-stack rows)))""",
         lambda x, k: np.outer([*range(k)[::-1], 1], x),
     ),
+    "a guard that no tensor decides": (
+        '(+ (guard (e [#t x]) (error "no")) (guard (e [#t x]) (* x 2)))',
+        lambda x, k: 3 * x,
+    ),
     "an optional": (
         "(let ([y (and (> k 2) (* x 2))]) (if y (present y) x))",
         lambda x, k: x * (2 if k > 2 else 1),
@@ -166,9 +171,20 @@ def test_an_export_fails_where_its_source_does(body, tmp_path):
         ("(let ([rows (unstack x)]) (if (null? rows) x (car rows)))", "length is not fixed"),
         ("(let loop ([y x]) (if (> (sum (rand 1)) 0.5) (loop (+ y 1)) y))", "random draw"),
         ("(gradient (lambda (y) (if (> (sum y) 0) (sum y) (norm y))) x)", "branch depends"),
+        ('(guard (e [#t x]) (if (> k 2) (error "no") (- x)))', "a handler waits"),
+        ("(guard (e [#t x]) (+ x (gather x 2)))", "a handler waits"),
+        ("(call/cc (lambda (out) (guard (e [#t x]) (out (gather x k)))))", "a handler waits"),
+        ("(gradient (lambda (y) (guard (e [#t 0]) (gather y 2))) x)", "a handler waits"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_with_its_line(body, reason, tmp_path):
     with pytest.raises(EshkolError, match=reason) as caught:
         export(model_of(body, tmp_path), tmp_path)
+    assert caught.value.span
+
+
+def test_a_loop_that_nothing_ends_is_not_unrolled_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(control_flow, "_MAX_RECORDED_CALLS", 100)
+    with pytest.raises(EshkolError, match="a loop has not ended") as caught:
+        export(model_of("(let loop ([y x]) (loop (- y)))", tmp_path), tmp_path)
     assert caught.value.span

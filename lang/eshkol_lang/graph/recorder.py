@@ -34,10 +34,12 @@ class Recorder:
         self.graph = graph
         self.scope: tuple[str, ...] = outer.scope if outer else ()
         self.checks: list[tuple[Abstract, str]] = []
+        self.call_count = 0
         self._results: ChainMap[Hashable, Any] = outer._results.new_child() if outer else ChainMap()
 
     def __call__(self, call: Call) -> Any:
         call = abstracted(call)
+        self.call_count += 1
         if call.op.is_random:
             return self.add(call, instance(call.result_type()))
         key = call_key(call)

@@ -19,6 +19,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.procedures import Closure
+from eshkol_lang.graph.recorder import current_recorder, is_recording
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import current_handler, execute
@@ -32,6 +33,7 @@ UNROLLED_TURNS = 16
 """A loop with a known count of more turns is rolled up, even if no tensor decides it."""
 
 _MAX_UNROLLED = 64
+_MAX_RECORDED_CALLS = 100_000
 _MAX_KEPT_BYTES = 2**30
 
 
@@ -61,6 +63,11 @@ def recur(procedure: Any, arguments: Sequence[Any], loops: Callable[[], Loops], 
     """Return the next step of a call that a procedure makes of itself, while there is a trace."""
     if procedure in (regions.loops_ending(k) or ()):
         return machine.give(regions.Ended(regions.ending(procedure, Values(tuple(arguments)))), k)
+    if is_recording() and current_recorder().call_count > _MAX_RECORDED_CALLS:
+        raise places.stop(
+            f"a loop has not ended after {_MAX_RECORDED_CALLS:,} ops in",
+            "a loop that no input ends is unrolled: if it does end, write it as a scan",
+        )
     if type(procedure) is Closure and not procedure.unrolls and can_stage():
         turns, enclosing = _turns(procedure, arguments), loops()
         if turns is not None and turns > UNROLLED_TURNS and procedure in enclosing:

@@ -15,16 +15,17 @@ from typing import Any
 
 from eshkol_lang import ops, places
 from eshkol_lang.data import Box, Tensor, Values
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.procedures import Closure
 from eshkol_lang.graph import control
 from eshkol_lang.graph.control import Subgraph
-from eshkol_lang.graph.graph import Graph
-from eshkol_lang.graph.recorder import current_recorder
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.graph.recorder import current_recorder, is_recording
+from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import Abstract, concrete
+from eshkol_lang.tensors.op import XLA
 from eshkol_lang.transforms import joining, regions, trees
 from eshkol_lang.transforms.regions import RETURN
 
@@ -308,6 +309,37 @@ class _Loop:
         if exits:
             _refuse_draws(current_recorder().graph)
         return Values((going, following))
+
+
+def watch_for_failures() -> Callable[[], None] | None:
+    """Return what to call on leaving an exception handler's body, if that is being recorded.
+
+    A graph cannot handle an error, so it refuses a body that may fail when the graph runs.
+    """
+    if not is_recording() and not places.is_tracing("exported"):
+        return None
+    hint = "test for the fault with if, in place of guard"
+    refusal = places.stop("a handler waits for an error that a tensor decides in", hint)
+    refusal.span = site.span
+    if not is_recording():  # It is under a gradient or a vmap, whose ops are recorded later.
+        raise refusal
+    recorder = current_recorder()
+    nodes, conditions = recorder.graph.nodes, (recorder.checks, recorder.graph.equations)
+    first, known = len(nodes), sum(map(len, conditions))
+
+    def check() -> None:
+        made = Graph(nodes=nodes[first:]).all_nodes()
+        if sum(map(len, conditions)) > known or any(map(_may_fail, made)):
+            raise refusal
+
+    return check
+
+
+def _may_fail(node: Node) -> bool:
+    """Of the core's ops, only those on integers or free sizes have values that they refuse."""
+    has_integers = any(dtypes.is_integer(x.dtype) for _, x in node.call.tensors())
+    has_sizes = any(map(sizes.has_size, node.call.arguments.values()))
+    return has_integers or has_sizes or node.op is ops.ensure or node.op.module != XLA
 
 
 def _refuse_draws(graph: Graph) -> None:

@@ -13,6 +13,7 @@ from eshkol_lang.evaluator.machine import DATA, PARENT, Frame, Procedure, Step, 
 from eshkol_lang.evaluator.procedures import Closure, Control, Library, Primitive
 from eshkol_lang.library.scheme import checks
 from eshkol_lang.syntax.writer import display, in_message, mention
+from eshkol_lang.transforms import recorded_flow
 
 library = Library()
 
@@ -133,7 +134,14 @@ class ProgramError(EshkolError):
 @library.control("with-exception-handler")
 def _with_exception_handler(k: Frame, handler: Procedure, thunk: Procedure) -> Step:
     """The result of `thunk`, during which `handler` is called on anything that is raised."""
-    return machine.enter_under(thunk, push(k, machine.pass_on, machine.Catch(handler)))
+
+    def handled(k: Frame) -> Step:
+        return machine.enter_under(thunk, push(k, machine.pass_on, machine.Catch(handler)))
+
+    if (check := recorded_flow.watch_for_failures()) is None:
+        return handled(k)
+    steps = Primitive("enter", lambda: None), Control("guarded", handled), Primitive("leave", check)
+    return dynamic_wind(k, *steps)
 
 
 def _as_error(condition: Any) -> EshkolError:
