@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import jax
+import onnx
 import pytest
 
 from eshkol_onnx_ops import manual, schemas
@@ -23,6 +24,8 @@ ROUNDED = "test_attention_4d_causal_fp16_expanded"
 LOST_IN_ONNXRUNTIME = {"test_training_dropout_zero_ratio", "test_training_dropout_zero_ratio_mask"}
 # Their cases have no float input for a gradient to reach.
 WITHOUT_FLOATS = {"If", "SequenceInsert"}
+# All their cases get axes at run time, which needs opset 18. The docs are of fixed axes.
+WITH_FREE_AXES = {"ReduceLogSumExp", "ReduceMean"}
 
 
 def cases(shard=0, shards=1):
@@ -88,9 +91,18 @@ def test_each_operator_has_the_gradient_and_the_first_opset_that_the_docs_say(sh
         has_slope = any(list(map(check_gradients, chosen)))
         if has_slope != (manual.gradient(operator) == "yes") and operator not in WITHOUT_FLOATS:
             wrong[operator] = "gradient"
+        if operator in WITH_FREE_AXES:
+            chosen = list(map(with_fixed_axes, chosen))
         if min(first_opset(case, tmp_path) for case in chosen) != manual.first_export(operator):
             wrong[operator] = "export"
     assert wrong == {}
+
+
+def with_fixed_axes(case):
+    (model := onnx.ModelProto()).CopyFrom(case.model)
+    axes = next(node_cases.data_sets(case))[0]["axes"]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(axes, "axes"))
+    return replace(case, model=model)
 
 
 def first_opset(case, folder):

@@ -135,7 +135,10 @@ def _off_kinks(runs, random):
         for key in runs.keys:
             x = np.asarray(point[key], float)
             x = np.where(np.isfinite(x), x, random.normal(size=x.shape))
-            point[key] = np.asarray(x + random.uniform(1e-3, 5e-3, x.shape) * (way * x + (x == 0)))
+            # Each has a stratum of its own. Two that stayed nearly tied would spoil a difference.
+            strata = random.permutation(x.size).reshape(x.shape) + random.uniform(0, 0.5, x.shape)
+            shares = 1e-3 + 4e-3 * strata / max(x.size, 1)
+            point[key] = np.asarray(x + shares * (way * x + (x == 0)))
         if are_finite(runs.outputs(point)):
             break
     return point
