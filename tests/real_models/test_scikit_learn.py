@@ -103,6 +103,13 @@ def test_a_pipeline_agrees_with_onnxruntime(name, target, options, cli, tmp_path
     assert len(model.source) < 4000  # The tables are weights.
 
 
+def test_an_imputer_whose_local_function_has_its_own_opset(cli, tmp_path):
+    rows = np.where(np.random.default_rng(0).random((60, 4)) < 0.1, np.nan, X[:60, :4])
+    original = skl2onnx.to_onnx(impute.KNNImputer(n_neighbors=3).fit(rows[::2]), rows[:1])
+    assert original.functions
+    assert_ports(original, [{"X": rows[1::2]}], cli, tmp_path)
+
+
 def test_columns_of_strings_are_encoded(cli, tmp_path):
     colours = np.array(["pale", "red", "dark"], object)[np.digitize(X[:, 9:10], [3.5, 6])]
     columns = compose.make_column_transformer(
