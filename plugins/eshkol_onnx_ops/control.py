@@ -14,7 +14,7 @@ from eshkol_lang.tensors.abstract import Abstract, TensorType, concrete, literal
 from eshkol_lang.tensors.containers import Container, ListType
 from eshkol_lang.tensors.sizes import Dim, Size
 from eshkol_onnx_ops.sequences import element
-from eshkol_onnx_ops.table import Body, Emitter, reads, writes
+from eshkol_onnx_ops.table import Body, Emitter, Unsupported, reads, writes
 
 # Exporters write "no limit" as the greatest integer.
 _ENDLESS = 2**62
@@ -109,6 +109,8 @@ def _read_loop(
     limit = None if count is None else concrete(count)
     count = None if limit is not None and limit >= _ENDLESS else count
     loop = _Loop(body, starts)
+    if count is None and not loop.ends_itself and _is_true(going):
+        raise Unsupported("neither a count nor a condition that ends it")
     if loop.ends_itself or count is None:
         return loop.as_loop(count, going or _TRUE)
     if not _is_true(going):

@@ -178,8 +178,13 @@ def _read_swish(x: Abstract, *, alpha: float) -> Abstract:
 
 @reads("Celu")
 def _read_celu(x: Abstract, *, alpha: float) -> Abstract:
+    if alpha == 0:
+        raise Unsupported("alpha = 0")
     wide = ops.cast(x, dtypes.accumulator(x.dtype))
-    return ops.cast(ops.multiply(alpha, ops.elu(ops.divide(wide, alpha))), x.dtype)
+    if alpha > 0:
+        return ops.cast(ops.multiply(alpha, ops.elu(ops.divide(wide, alpha))), x.dtype)
+    below = ops.multiply(alpha, ops.expm1(ops.divide(ops.clip(wide, None, 0), alpha)))
+    return ops.cast(ops.add(ops.relu(wide), below), x.dtype)
 
 
 @reads("Shrink")

@@ -77,6 +77,8 @@ def run_layer(
     rules.require(layout in (0, 1), "needs a layout of 0 or 1")
     if hidden_size is not None and recurrence.ndim:
         rules.unify(hidden_size, recurrence.shape[-1], "hidden sizes in its attribute and weights")
+        # A free size becomes the number, which runtimes need in the export.
+        recurrence = ops.reshape(recurrence, [*recurrence.shape[:-1], hidden_size])
     if activations:
         chosen = _activations(activations, activation_alpha, activation_beta, x.dtype == dtypes.F64)
         count = len(layer.parameters["activations"].default)

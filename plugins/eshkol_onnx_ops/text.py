@@ -124,6 +124,7 @@ def _read_tf_idf(
         for start in range(*bounds, length)
     ]
     rules.require(grams and len(grams) == len(ngram_indexes), "needs an index for each n-gram")
+    rules.require(min(ngram_indexes) >= 0, "has a negative index")
     pairs = zip(ngram_indexes, grams, strict=True)
     counted = [(at, gram) for at, gram in pairs if min_gram_length <= len(gram) <= max_gram_length]
     if len(columns := dict(counted)) < len(counted):
@@ -135,7 +136,12 @@ def _read_tf_idf(
     counts = ops.minimum(counts, 1) if mode == "IDF" else counts
     if mode == "TF" or set(weights) <= {1}:
         return counts
-    return ops.multiply(counts, stored("weights", np.array(weights, np.float32), "constant"))
+    rules.require(len(weights) == len(grams), "needs a weight for each n-gram")
+    by_column = np.ones(len(in_order), np.float32)
+    for at, gram, weight in zip(ngram_indexes, grams, weights, strict=True):
+        if in_order[at] is gram:
+            by_column[at] = weight
+    return ops.multiply(counts, stored("weights", by_column, "constant"))
 
 
 @writes(text.count_ngrams)

@@ -24,6 +24,8 @@ from eshkol_lang.tensors.sizes import Dim
 LITERAL_LIMIT = 64
 """The most elements that a result may have and still be computed."""
 
+_I32_FACTOR_LIMIT = 4096
+
 
 def _decided(test: Callable[[Any, Any], bool]) -> Callable[[Dim, Dim], bool | None]:
     return lambda a, b: sizes.compare(test, a, b)
@@ -78,9 +80,20 @@ def infer(call: Call) -> Any:
     fixed = not any(isinstance(size, sizes.Size) for size in result.shape)
     if known and fixed and isinstance(count, int) and count <= LITERAL_LIMIT:
         content = _content(call, result)
-        if content is not None:
+        if content is not None and not _may_wrap(content, result.dtype):
             return literal(content, result.dtype)
     return Abstract(result.dtype, result.shape)
+
+
+def _may_wrap(content: np.ndarray, dtype: dtypes.DType) -> bool:
+    """Sizes never wrap around, so what may outgrow i32 is left to arithmetic on tensors."""
+
+    def is_large(size: Dim) -> bool:
+        if isinstance(size, sizes.Size):
+            return sum(map(abs, size.terms.values())) > _I32_FACTOR_LIMIT
+        return not -(2**31) <= size < 2**31
+
+    return dtype == dtypes.I32 and content.dtype == object and any(map(is_large, content.flat))
 
 
 def _content(call: Call, result: TensorType) -> np.ndarray | None:

@@ -42,5 +42,8 @@ def top_k(x: Array, count: Length, /, *, axis: int = -1, least: bool = False) ->
     if least:
         first = lax.slice_in_dim(jnp.argsort(x, axis), 0, count, axis=axis)
         return [jnp.take_along_axis(x, first, axis), first.astype(int)]
-    greatest, indices = lax.top_k(jnp.moveaxis(x, axis, -1), count)
-    return [jnp.moveaxis(greatest, -1, axis), jnp.moveaxis(indices, -1, axis).astype(int)]
+    keys = lax.stop_gradient(jnp.moveaxis(x, axis, -1))
+    if dtypes.is_float(x.dtype):  # XLA would order zeros, and NaNs, by their signs.
+        keys = jnp.where((keys == 0) | jnp.isnan(keys), jnp.abs(keys), keys)
+    first = jnp.moveaxis(lax.top_k(keys, count)[1], -1, axis)
+    return [jnp.take_along_axis(x, first, axis), first.astype(int)]

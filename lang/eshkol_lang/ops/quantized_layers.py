@@ -6,6 +6,7 @@ one's go by columns. In a convolution, the weight's may go by output channels.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from itertools import product
 from typing import Any
@@ -153,8 +154,9 @@ def integer_conv(
         )
     ]
     cells = jnp.stack([padded[:, :, *cut] for cut in product(*cuts)], 2)
-    kernels = _centred(weight, offsets).reshape(groups, len(weight) // groups, -1)
-    grouped = cells.reshape(len(x), groups, kernels.shape[-1], *counts)
+    depth = math.prod(weight.shape[1:])
+    kernels = _centred(weight, offsets).reshape(groups, len(weight) // groups, depth)
+    grouped = cells.reshape(len(x), groups, depth, *counts)
     return jnp.einsum("goi,ngi...->ngo...", kernels, grouped).reshape(len(x), len(weight), *counts)
 
 

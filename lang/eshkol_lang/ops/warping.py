@@ -142,6 +142,8 @@ def deform_conv(
     read: Any = sum(terms(cells, jnp.arange(images).reshape(-1, *[1, 1] * rank), places, "linear"))
     if mask is not None:
         read = read * mask.reshape(*read.shape[:-1], 1)
-    kernels = weight.astype(wide).reshape(groups, len(weight) // groups, -1)
+    kernels = weight.astype(wide).reshape(
+        groups, len(weight) // groups, math.prod(weight.shape[1:])
+    )
     columns = jnp.moveaxis(read, -1, 1).reshape(batch, groups, kernels.shape[-1], math.prod(out))
     return biased((kernels @ columns).reshape(batch, len(weight), *out), bias).astype(x.dtype)

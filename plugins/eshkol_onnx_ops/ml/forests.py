@@ -31,6 +31,7 @@ class Outcome(IntFlag):
 
 def _voted(x: Abstract, leaves: Abstract, bias: Abstract | None, **tables: Any) -> TensorType:
     rules.require(x.ndim == 2, "needs a matrix of rows")
+    rules.require(x.shape[1] != 0, "needs rows of one feature or more")
     count = rules.same_shape([tables[name] for name in ("features", "thresholds", "tests")])
     rules.require(len(count) == 1 and count != (0,), "needs vectors with one entry for each split")
     rules.require(tables["children"].shape == (*count, 2), "needs two children for each split")
