@@ -1,5 +1,6 @@
 """Attributes and operands at the edge of what an operator allows."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -52,6 +53,19 @@ def test_a_hidden_size_is_exported_though_the_weights_sizes_are_free(op_type, ga
         => (float[?, ?, ?, ?] y) {{y = {op_type} <hidden_size = 2> (x, w, r)}}""")
     feed = {"x": normal(2, 1, 3), "w": normal(1, 2 * gates, 3), "r": normal(1, 2 * gates, 2)}
     assert_round_trip(original, [feed], tmp_path)
+
+
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])
+def test_a_masked_row_that_is_discarded_has_the_gradient_0(op_type, tmp_path):
+    original = parse(f"""(float[2, 2] x) => (float[2, 2] y, float[2, 2] raw)
+        <float[2, 1] mask = {{0, -inf}}, float zero = {{0}}> {{
+          scores = Add(x, mask)  raw = {op_type}(scores)
+          is_masked = IsInf(mask)  y = Where(is_masked, zero, raw)}}""")
+    model, x = port(original, tmp_path), np.zeros((2, 2), "float32")
+    assert np.isnan(model({"x": x})["raw"]).tolist() == [[False, False], [True, True]]
+    slopes = jax.grad(lambda x: model.apply(model.params, {"x": x})["y"][:, 0].sum())(x)
+    slope = 0.25 if op_type == "Softmax" else 0.5
+    assert slopes.tolist() == [[slope, -slope], [0, 0]]
 
 
 def test_sizes_wrap_around_in_int32(tmp_path):

@@ -150,6 +150,8 @@ def in_floats(case):
     node, *others = model.graph.node
     if others or node.domain or not node.input or len(node.input) != len(model.graph.input):
         return case
+    if node.op_type == "BitCast":  # Its integers are bits.
+        return case
     formal = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).inputs
     inputs = list(next(data_sets(case))[0].values())
     for position, value in enumerate(model.graph.input):

@@ -78,20 +78,32 @@ def hard_swish(x: Array, /) -> Array:
     return jax.nn.hard_swish(x)
 
 
+def _below_greatest(x: Array, axis: int) -> tuple[Array, Array]:
+    """Return `x` less its row's greatest, and what to add to the result: NaN for a row of `-inf`.
+
+    Such a row is worked on as zeros, so that its gradient is 0 if a `where` discards it.
+    """
+    wide = x.astype(dtypes.accumulator(x.dtype))
+    greatest = jnp.max(jax.lax.stop_gradient(wide), axis, keepdims=True, initial=-jnp.inf)
+    is_masked = greatest == -jnp.inf
+    undefined = jnp.where(is_masked, jnp.nan, jnp.zeros_like(greatest))
+    return jnp.where(is_masked, 0, wide - greatest), undefined
+
+
 @op("softmax", rule=rules.along_axis)
 def softmax(x: Array, axis: int = -1, /) -> Array:
     """Exponentials that sum to 1 along `axis`. A row that is all `-inf.0` gives NaN."""
-    return jax.nn.softmax(x.astype(dtypes.accumulator(x.dtype)), axis).astype(x.dtype)
+    shifted, undefined = _below_greatest(x, axis)
+    terms = jnp.exp(shifted)
+    return (terms / terms.sum(axis, keepdims=True) + undefined).astype(x.dtype)
 
 
 @op("log-softmax", rule=rules.along_axis)
 def log_softmax(x: Array, axis: int = -1, /) -> Array:
     """The logarithm of `softmax`, without underflow."""
-    wide = x.astype(dtypes.accumulator(x.dtype))
-    shifted = wide - jax.lax.stop_gradient(jnp.max(wide, axis, keepdims=True, initial=-jnp.inf))
+    shifted, undefined = _below_greatest(x, axis)
     # The greatest term is 1. Adding the others to it would round away a logarithm near 0.
-    is_greatest = (shifted == 0).astype(wide.dtype)
+    is_greatest = (shifted == 0).astype(shifted.dtype)
     others = jnp.sum(jnp.exp(shifted) - is_greatest, axis, keepdims=True)
-    return (shifted - jnp.log1p(others + (is_greatest.sum(axis, keepdims=True) - 1))).astype(
-        x.dtype
-    )
+    total = jnp.log1p(others + (is_greatest.sum(axis, keepdims=True) - 1))
+    return (shifted - (total + undefined)).astype(x.dtype)

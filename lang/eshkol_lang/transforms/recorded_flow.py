@@ -324,12 +324,12 @@ def watch_for_failures() -> Callable[[], None] | None:
     if not is_recording():  # It is under a gradient or a vmap, whose ops are recorded later.
         raise refusal
     recorder = current_recorder()
-    nodes, conditions = recorder.graph.nodes, (recorder.checks, recorder.graph.equations)
-    first, known = len(nodes), sum(map(len, conditions))
+    nodes, checks, equations = recorder.graph.nodes, recorder.checks, recorder.graph.equations
+    first, known = len(nodes), len(checks) + len(equations)
 
     def check() -> None:
         made = Graph(nodes=nodes[first:]).all_nodes()
-        if sum(map(len, conditions)) > known or any(map(_may_fail, made)):
+        if len(checks) + len(equations) > known or any(map(_may_fail, made)):
             raise refusal
 
     return check
