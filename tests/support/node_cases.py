@@ -124,6 +124,10 @@ def check_gradients(case, model):
             expected = (total(key, x + step) - total(key, x - step)) / 2
             rounding = 1e-13 * (1 + abs(total(key, x)))
             slopes.append(np.sum(gradients[key] * step))
+            if not np.isclose(slopes[-1], expected, 1e-5, rounding):
+                # At 10,000 the step is 0.01. Richardson's rule takes out its second-order error.
+                half = total(key, x + step / 2) - total(key, x - step / 2)
+                expected = (4 * half - expected) / 3
             assert_allclose(slopes[-1], expected, 1e-5, rounding, equal_nan=False, err_msg=key.name)
     return any(slopes)
 
