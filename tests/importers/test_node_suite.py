@@ -25,7 +25,7 @@ LOST_IN_ONNXRUNTIME = {"test_training_dropout_zero_ratio", "test_training_dropou
 # Their cases have no float input for a gradient to reach.
 WITHOUT_FLOATS = {"If", "SequenceInsert"}
 # All their cases get axes at run time, which needs opset 18. The docs are of fixed axes.
-WITH_FREE_AXES = {"ReduceLogSumExp", "ReduceMean"}
+WITH_FREE_AXES = {"ReduceL2", "ReduceLogSumExp", "ReduceMean"}
 
 
 def cases(shard=0, shards=1):
