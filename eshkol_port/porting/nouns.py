@@ -54,7 +54,9 @@ _NOUNS = {
 }
 # A value keeps its name through these.
 _REARRANGING = {*VIEWS, ops.expand, ops.cast, ops.slice_, rotary}
-_SAY_NOTHING = re.compile(r"\d*|.|dense|model|layers?|module|net|convolution|linear(-\d+)?")
+_SAY_NOTHING = re.compile(
+    r"\d*|.|dense|model|layers?|module|net|convolution|(linear|weight)(-\d+)?"
+)
 
 
 def choose_nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, str]:
@@ -99,7 +101,8 @@ def _roles(node: Node, makers: Mapping[Value, Node]) -> dict[Value, str]:
 def _noun(node: Node, found: Mapping[Value, str], paths: Mapping[Abstract, Path]) -> str:
     sources = [found.get(x, "y") for x in node.operands if x.content is None]
     is_test = {tensor.dtype for tensor in node.tensors} == {dtypes.BOOL}
-    if not node.subgraphs and sources and all("mask" in source for source in sources):
+    is_count = any(dtypes.is_integer(tensor.dtype) for tensor in node.tensors)
+    if not (node.subgraphs or is_count) and sources and all("mask" in source for source in sources):
         return "mask"
     if node.op in _REARRANGING and sources:
         return sources[0]

@@ -95,7 +95,7 @@ def _argument(call: Call, parameter: Parameter, context: Context) -> Form:
 
 def _takes_dtype(call: Call, parameter: Parameter, value: Abstract) -> bool:
     """Return whether bare numbers would get the literal's dtype here."""
-    if value.dtype == dtypes.STRING:
+    if value.dtype == dtypes.STRING or (value.dtype == dtypes.BOOL and call.op is ops.equal):
         return False
     if parameter.kind == "index":
         return value.dtype == dtypes.I64 and 0 not in value.shape and not _is_tall(value)

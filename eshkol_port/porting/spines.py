@@ -8,10 +8,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.steps import Step, Wiring, nodes_in
+from eshkol_port.rewriting.views import VIEWS
 
 Source = Step | Value
 """A step, or a value that comes from outside the steps."""
@@ -30,7 +32,12 @@ class Spines:
             before = (self._depths[source] for source in self.sources(step))
             self._depths[step] = 1 + max(before, default=0)
         last = (self.makers[x] for x in outputs if x in self.makers)
-        self._owners = self._claims(sorted(last, key=self._depths.__getitem__, reverse=True))
+        collected = (self._last_collected(step) for step in steps)
+        sinks = [
+            *filter(None, collected),
+            *sorted(last, key=self._depths.__getitem__, reverse=True),
+        ]
+        self._owners = self._claims(sinks)
         self.readers: defaultdict[Source, list[Step]] = defaultdict(list)
         self.taps: defaultdict[Source, list[Step]] = defaultdict(list)
         for step in steps:
@@ -53,6 +60,16 @@ class Spines:
     def sources(self, step: Step) -> list[Source]:
         read = (x for x in self.wiring.reads(step) if x not in self.wiring.graph.weights)
         return list(dict.fromkeys(self.makers.get(value, value) for value in read))
+
+    def _last_collected(self, step: Step) -> Step | None:
+        """A join of each layer's result is as good as an output for each, and ends their spine."""
+        if not (isinstance(step, Node) and step.op in (ops.concat, ops.stack)):
+            return None
+        parts = [part for part in self.sources(step) if isinstance(part, Node)]
+        results = [part.call["x"] if part.op in VIEWS else part.values[0] for part in parts]
+        passed_on = {result for result in results if len(self.wiring.readers[result]) > 1}
+        is_chain = len(passed_on) > 1 and len(passed_on) == len(self.wiring.reads(step)) - 1
+        return max(parts, key=self._depths.__getitem__) if is_chain else None
 
     def _claims(self, sinks: Sequence[Step]) -> dict[Source, Step]:
         owners: dict[Source, Step] = {}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Graph, Node, Weight
 from eshkol_lang.ops.inference import abstracted
 from eshkol_lang.tensors import dtypes, rules
@@ -41,16 +42,30 @@ def tie_transposed_copies(graph: Graph) -> None:
 
 def tie_copies_of_one_module(graph: Graph) -> None:
     """An exporter may compute a module's weight anew for each of its calls, and store each copy."""
-    users, first = graph.users(), dict[Hashable, Abstract]()
-    for value in filter(anonymous_weights(graph).__contains__, list(graph.weights)):
-        weight, reader = graph.weights[value], next(iter(users[value]), None)
-        if not (value.ndim == 2 and reader and reader.scope and _is_learned(weight.array)):
+    users, anonymous = graph.users(), anonymous_weights(graph)
+    first: dict[Hashable, tuple[Abstract, Node]] = {}
+    for value, weight in list(graph.weights.items()):
+        reader = next(iter(users[value]), None)
+        if value not in anonymous or value.ndim != 2 or not (reader and reader.scope):
             continue
-        module = tuple(re.sub(r"_\d+$", "", part) for part in reader.scope)
-        twin = first.setdefault((module, _mark(np.asarray(weight.array))), value)
-        if twin is not value and np.array_equal(weight.array, graph.weights[twin].array):
+        twin, other = first.setdefault(_mark(np.asarray(weight.array)), (value, reader))
+        is_copy = twin is not value and np.array_equal(weight.array, graph.weights[twin].array)
+        if is_copy and _is_learned(weight.array) and _is_one_module(other, reader, graph, users):
             del graph.weights[value]
             graph.nodes.insert(0, Node(ops.reshape.bind(twin, value.shape), value))
+
+
+def _is_one_module(
+    first: Node, second: Node, graph: Graph, users: Mapping[Value, Sequence[Node | None]]
+) -> bool:
+    """TorchScript calls the second call of `fc` `fc_1`. So may a user, but not with one bias."""
+
+    def biases(product: Node) -> set[Abstract]:
+        sums = (node for node in users[product.values[0]] if node and node.op is ops.add)
+        return {x for node in sums for x in node.operands if x in graph.weights}
+
+    is_numbered = first.scope == tuple(re.sub(r"_\d+$", "", part) for part in second.scope)
+    return first.scope == second.scope or (is_numbered and bool(biases(first) & biases(second)))
 
 
 def _is_learned(matrix: np.ndarray) -> bool:

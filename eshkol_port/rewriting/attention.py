@@ -10,21 +10,28 @@ from itertools import takewhile
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.ops.attention import ABSORBING, attention
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
-from eshkol_port.rewriting.broadcasts import is_all, narrowed, widened
+from eshkol_port.rewriting.broadcasts import is_all, narrowed, uniform, widened
 from eshkol_port.rewriting.engine import Rewriter, rewrites
 from eshkol_port.rewriting.patterns import Made, Match, Named, scalar
-from eshkol_port.rewriting.positions import diagonal
-from eshkol_port.rewriting.views import VIEWS
+from eshkol_port.rewriting.positions import diagonal, stored_diagonal
+from eshkol_port.rewriting.views import VIEWS, is_computable
 
 _MOST_TERMS = 4
 _shares = Named("shares")
 _WITHOUT_NAN = Made(ops.where, Made(ops.is_nan, _shares), 0, _shares)
+_WITHOUT_BLIND = Made(
+    ops.where,
+    Made(ops.equal, Made(ops.reduce_max, Named("added"), name="top"), Named("low")),
+    0,
+    _shares,
+)
 _CAPPED = Made(ops.tanh, Named("scores") / Named("cap")) * Named("again")
 
 
@@ -80,9 +87,20 @@ def _softmax(shares: Abstract, known: Rewriter) -> Node | None:
     rules.require(known.is_private(shares), "is needed elsewhere")
     for match in _WITHOUT_NAN.matches(shares, known.producers, Match()):
         shares, readers = match["shares"], 2
+    for match in _WITHOUT_BLIND.matches(shares, known.producers, Match()):
+        shares = match["shares"] if _tests_for_blindness(match, known) else shares
     shares = _uncast(shares, known)
     node = known.maker(shares, ops.softmax)
     return node if node and node.call["axis"] == -1 and known.is_private(shares, readers) else None
+
+
+def _tests_for_blindness(match: Match, known: Rewriter) -> bool:
+    """Our own exports give zeros to a row in which all that is added to the scores is -inf."""
+    softmax, top = known.maker(match["shares"], ops.softmax), match["top"].call
+    total = softmax and known.maker(softmax.call["x"], ops.add)
+    is_over_keys = top["keepdim"] and rules.axes(top["axis"], top["x"].ndim) == (top["x"].ndim - 1,)
+    is_added = total is not None and total.call["b"] is match["added"]
+    return is_added and is_over_keys and scalar(match["low"]) == -math.inf
 
 
 def _comes_from_product(x: Abstract, known: Rewriter, depth: int = 2 * _MOST_TERMS) -> bool:
@@ -120,7 +138,24 @@ def _added(bias: Abstract, known: Rewriter) -> _Term:
             fill = scalar(low)
             if is_all(zero, 0, known) and fill is not None and fill <= ABSORBING:
                 return _Term(kept=ops.logical_not(test) if negate else test, fill=fill)
+    if triangle := _hiding_later_keys(least := narrowed(bias, known), known):
+        offset, fill = triangle
+        return _Term(kept=ops.tril(ops.full(least.shape[-2:], True), offset), fill=fill)
     return _Term(bias)
+
+
+def _hiding_later_keys(bias: Abstract, known: Rewriter) -> tuple[sizes.Dim, float] | None:
+    """Return the diagonal above which `bias` is one very low number, and that, if 0 is below."""
+    if bias.ndim < 2 or set(bias.shape[:-2]) - {1} or not is_computable(bias.shape):
+        return None
+    if node := known.maker(bias, ops.triu):
+        low = uniform(node.call["x"], known)
+        offset, fill = node.call["diagonal"] - 1, scalar(low) if low else None
+    elif (content := known.elements(bias)) is not None and len(np.unique(content)) == 2:
+        offset, fill = stored_diagonal(content == 0), dtypes.shortest(content.min())
+    else:
+        return None
+    return (offset, fill) if offset is not None and fill and fill <= ABSORBING else None
 
 
 def _one_mask(terms: Sequence[_Term]) -> list[_Term]:
@@ -164,11 +199,14 @@ def _is_causal(mask: Abstract, scores: Abstract, known: Rewriter) -> bool:
     if (offset := diagonal(mask, known)) is None:
         return False
     (rows, columns), (queries, keys) = mask.shape[-2:], scores.shape[-2:]
-    if rows == queries and isinstance(columns, sizes.Size):
-        return offset == columns - rows
-    return rules.broadcast((rows, columns), (queries, keys)) == (queries, keys) and (
-        offset == keys - queries
+    # Each layer's cache may have a length of its own name, though all must be equal.
+    are_caches = all(
+        isinstance(getattr(n - queries, "factor", None), sizes.Variable) for n in (columns, keys)
     )
+    if rows == queries and are_caches:
+        return offset == columns - rows
+    fits = rules.broadcast((rows, columns), (queries, keys)) == (queries, keys)
+    return fits and offset == keys - queries
 
 
 def _uncapped(scores: Abstract, known: Rewriter) -> tuple[Abstract, float | None]:

@@ -11,13 +11,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.extents import UnknownSize, Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.graph.recorder import call_key, unchanged
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import rules, sizes
-from eshkol_lang.tensors.abstract import Abstract, type_of
+from eshkol_lang.tensors.abstract import Abstract, concrete, type_of
 from eshkol_lang.tensors.op import Call, Op, handling
 from eshkol_port.rewriting.patterns import Match, Pattern
 
@@ -74,6 +76,11 @@ class Rewriter:
         """Return the node that makes `value`, if its op is one of `ops`."""
         node = self.producers.get(value)
         return node if node and node.op in ops else None
+
+    def elements(self, value: Abstract) -> np.ndarray | None:
+        """Return those of a literal, or of a weight that does not train."""
+        stored = self.weights.get(value)
+        return np.asarray(stored.array) if stored and stored.role == "constant" else concrete(value)
 
     def is_private(self, value: Abstract, readers: int = 1) -> bool:
         return self._readers[value] <= readers

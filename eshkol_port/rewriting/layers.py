@@ -86,10 +86,11 @@ def _unfolded(y: Abstract, batch: Shape, known: Rewriter, depth: int = 0) -> Abs
     rules.require(is_layer or is_row_op or is_batched or node.op in ELEMENTWISE, "mixes rows")
 
     def operand(x: Abstract) -> Abstract:
-        is_shared = x is not node.call["x"] if is_layer else narrowed(x, known).ndim < y.ndim
-        if is_shared:
-            return x if is_layer else narrowed(x, known)
-        rules.require(x.shape[0] == y.shape[0], "broadcasts along the merged axis")
+        if (is_layer and x is not node.call["x"]) or (is_batched and x.ndim == 2):
+            return x
+        if node.op in ELEMENTWISE and narrowed(x, known).ndim < y.ndim:
+            return narrowed(x, known)
+        rules.require((x.ndim, x.shape[:1]) == (y.ndim, y.shape[:1]), "is broadcast")
         return _unfolded(x, batch, known, depth + 1)
 
     return node.op(**node.call.map_tensors(lambda _, x: operand(x)).arguments)

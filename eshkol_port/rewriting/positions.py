@@ -235,9 +235,7 @@ def diagonal(mask: Abstract, known: Rewriter) -> Dim | None:
     if mask.ndim < 2 or set(mask.shape[:-2]) - {1} or 1 in mask.shape[-2:]:
         return None
     if node is None:
-        stored = known.weights.get(mask)
-        content = stored.array if stored and stored.role != "trained" else mask.content
-        return None if content is None or mask.holds_sizes else _stored_diagonal(content)
+        return None if (content := known.elements(mask)) is None else stored_diagonal(content)
     x = node.operands[0] if node.operands else mask
     if node.op is ops.tril and (ones := uniform(x, known)) and ones.content == 1:
         return node.call["diagonal"]
@@ -251,7 +249,7 @@ def diagonal(mask: Abstract, known: Rewriter) -> Dim | None:
     return diagonal(x, known) if is_same else None
 
 
-def _stored_diagonal(content: np.ndarray) -> int | None:
+def stored_diagonal(content: np.ndarray) -> int | None:
     rows, columns = content.shape[-2:]
     matrix = content.reshape(rows, columns)
     offset = int(np.count_nonzero(matrix[:1])) - 1

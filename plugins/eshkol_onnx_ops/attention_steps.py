@@ -87,15 +87,21 @@ class Steps:
             return self.products()
         return ops.multiply(self.softcap, ops.tanh(ops.divide(self.products(), self.softcap)))
 
-    def scores(self) -> Abstract:
-        scores = ops.add(self.capped(), self._wide(self.bias)) if self.bias else self.capped()
+    def _added(self) -> Abstract | None:
+        """Return the bias and the mask as one term, unless the mask must choose instead.
+
+        Every layer can add the same tensor, and runtimes add faster than they choose.
+        """
+        bias, visible = self.bias and self._wide(self.bias), self.visible()
         fill = -math.inf if self.fill is None else self.fill
-        if not (visible := self.visible()):
-            return scores
-        if fill > ABSORBING or (self.bias and self.fill):
-            return ops.where(visible, scores, fill)
-        # Every layer can add the same tensor, and runtimes add faster than they choose.
-        return ops.add(scores, ops.where(visible, literal(0, scores.dtype), fill))
+        if not visible or fill > ABSORBING:
+            return bias
+        return ops.where(visible, bias or literal(0, dtypes.accumulator(self.queries.dtype)), fill)
+
+    def scores(self) -> Abstract:
+        scores = ops.add(self.capped(), added) if (added := self._added()) else self.capped()
+        visible = self.visible() if self.fill is not None and self.fill > ABSORBING else None
+        return ops.where(visible, scores, self.fill) if visible else scores
 
     def shares(self, dtype: dtypes.DType | None = None, *, finite_bias: bool = False) -> Abstract:
         """Return the softmax of the scores, taken in `dtype` if that is given."""
@@ -105,8 +111,17 @@ class Steps:
             scores = ops.concat([scores, ops.expand(column, [*scores.shape[:-1], 1])], -1)
         shares = ops.softmax(scores)
         if self._may_see_nothing() or (self.bias and not finite_bias):
-            shares = ops.where(ops.is_nan(shares), 0, shares)
+            shares = ops.where(self._is_blind(), 0, shares)
         return ops.slice_(shares, [0, -1], axis=-1) if self.sinks else shares
+
+    def _is_blind(self) -> Abstract:
+        """Return which queries see no key. Any other NaN is left to show."""
+        is_added = self.fill is None or self.fill <= ABSORBING
+        terms = self._added() if is_added else self.scores()
+        assert terms
+        return ops.equal(
+            ops.reduce_max(terms, -1, keepdim=True) if terms.ndim else terms, -math.inf
+        )
 
     def _may_see_nothing(self) -> bool:
         is_short = not sizes.is_natural(self.keys.shape[-2] - self.queries.shape[-2])

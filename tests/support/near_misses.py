@@ -81,7 +81,7 @@ def flattened_linear(g):
     y = g.Gemm(rows, g.weight(4, 6, name="fc.weight"), g.weight(6, name="fc.bias"))
     b, t = g.size(x, 0), g.size(x, 1)
     shape = g.sizes(*slip([b, t, 6], [t, b, 6], [b, 6, t], [b, t, 2, 3]))
-    return slip.result(g.Reshape(y, shape), "(linear (tanh x) p.fc)", y, rows)
+    return slip.result(g.Reshape(y, shape), "(tanh x)])\n      (linear hidden p.fc))", y, rows)
 
 
 def _turned(g, slip, x, cos, sin):

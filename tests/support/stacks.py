@@ -21,10 +21,13 @@ class Stack:
         self.odd, self.outputs, self._tied = g.random.randrange(depth), {}, {}
         start = x = g.input("x", "b", "t", 4)
         self.mask = g.Sigmoid(g.Unsqueeze(g.input("mask", "b", "t"), [2]))
+        states = []
         for index in range(depth):
-            x = self.layer(x, index)
+            states.append(x := self.layer(x, index))
             if "states" in quirks or ("one state" in quirks and index == self.odd):
                 self.outputs[f"hidden.{index}"] = x
+        if "stacked" in quirks:
+            x = g.Concat(*(g.Unsqueeze(each, [0]) for each in states), axis=0)
         self.outputs["y"] = g.Tanh(x) + start if "skip" in quirks else g.Tanh(x)
 
     def weight(self, index, part, *shape):
@@ -74,4 +77,4 @@ class Stack:
 
 
 REGULAR = ["cache", "states", "inner", "tied", "one tied", "skip", "scale", "epsilon", "slopes"]
-IRREGULAR = ["activation", "one state", "one inner", "masks"]
+IRREGULAR = ["activation", "one state", "one inner", "masks", "stacked"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from eshkol_export_portable.terms import Lacking, Term, as_number
@@ -29,6 +30,7 @@ def _attention(
     offset: Abstract | None,
     scale: float | None,
     softcap: float | None,
+    fill: float | None,
     **others: Abstract | None,
 ) -> Term:
     lacking = [f":{name}" for name, value in others.items() if value is not None]
@@ -49,16 +51,13 @@ def _attention(
     first = columns - rows if start is None else int(start)
     before, after = window or (None, None)
     after = 0 if causal else after
-    if mask is not None:
-        scores = "masked", scores, mask
+    seen: list[Term] = [] if mask is None else [mask]
     if before is not None:
-        scores = (
-            "masked",
-            scores,
-            ("opposite", ("lower-triangle", rows, columns, first - before - 1)),
-        )
+        seen.append(("opposite", ("lower-triangle", rows, columns, first - before - 1)))
     if after is not None:
-        scores = "masked", scores, ("lower-triangle", rows, columns, first + after)
+        seen.append(("lower-triangle", rows, columns, first + after))
+    for kept in seen:
+        scores = "choose", kept, scores, ("scalar", -math.inf if fill is None else fill)
     return "attend", scores, _for_each_head(values, queries)
 
 

@@ -70,6 +70,10 @@ def test_the_weights_of_a_fold_keep_their_names_where_a_list_can(naming, listed)
     assert listed in source_of(network(0, 3, naming)[0])
 
 
+def test_layers_whose_results_are_stacked_still_fold():
+    assert source_of(network(1, 4, quirks=["stacked"])[0]).count("(fold-map") == 1
+
+
 def test_a_layer_with_another_number_passes_it_to_the_same_function():
     source = source_of(network(1, 4, quirks=["scale"])[0])
     assert (source.count("(fold"), source.count("0.25"), "factor" in source) == (1, 1, True)

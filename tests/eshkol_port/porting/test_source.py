@@ -93,12 +93,17 @@ def test_a_copy_that_differs_or_could_agree_by_chance_is_another_weight(table, t
     assert len(jax.tree.leaves(assert_round_trip(original, [feed], tmp_path).params)) == 2
 
 
-@pytest.mark.parametrize(("second", "count"), [("fc_1", 1), ("other", 2)])
-def test_equal_copies_are_one_weight_only_if_one_module_reads_them(second, count, tmp_path):
+@pytest.mark.parametrize(
+    ("second", "has_one_bias", "count"),
+    [("fc", False, 3), ("fc_1", True, 2), ("fc_1", False, 4), ("other", True, 3)],
+)
+def test_equal_copies_are_one_weight_only_in_one_module(second, has_one_bias, count, tmp_path):
     g = Builder()
     first, again = (g.weight(array=normal(3, 3)) for _ in range(2))
-    original = g.model(g.input("x", "n", 3) @ first @ again)
-    original.graph.node[0].name, original.graph.node[1].name = "/fc/MatMul", f"/{second}/MatMul"
+    bias = g.weight(3, name="fc.bias")
+    y = (g.input("x", "n", 3) @ first + bias) @ again + (bias if has_one_bias else g.weight(3))
+    original = g.model(y)
+    original.graph.node[0].name, original.graph.node[2].name = "/fc/MatMul", f"/{second}/MatMul_1"
     model = assert_round_trip(original, [g.feed(n=2)], tmp_path)
     assert len(jax.tree.leaves(model.params)) == count
 

@@ -15,6 +15,7 @@ POINT = "(define-record-type point (make-point y x) point? (x px set-px!) (y py)
         ("(let* ([[a b] [1 2]] [[b a] [a b]] [[n : Int] 3]) [a b n])", "(2 1 3)"),
         ("(guard (e [#t 'refused]) (let ([[a b] [1 2 3]]) a))", "refused"),
         ("(fold-map (lambda (sum a b) [(+ sum a) (* sum b)]) 1 [1 2] [5 6])", "(4 (5 12))"),
+        ("(guard (e [#t 'refused]) (fold-map (lambda (t a b) [t a]) 0 [1 2] [3]))", "refused"),
         ("(numbered (record :h10 'b :norm 0 :h9 'a :h 0) 'h)", "(a b)"),
         ("(let ([a 1] [b 2]) (let-values ([(a b) (values b a)] [(c) a]) [a b c]))", "(2 1 1)"),
         ("(let*-values ([(a . b) (values 1 2 3)] [all (values a b)]) all)", "(1 (2 3))"),
