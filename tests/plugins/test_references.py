@@ -117,7 +117,7 @@ def test_no_recorded_gradient_is_passed_over_in_silence(model, tmp_path):
 
 
 def test_a_cast_of_the_output_does_not_loosen_the_tolerance(model, tmp_path):
-    edit(tmp_path / "port", "(linear (tanh", "((lambda (t w) (cast (linear t w) bf16)) (tanh")
+    edit(tmp_path / "port", "(linear hidden", "((lambda (t w) (cast (linear t w) bf16)) hidden")
     assert verify(load(tmp_path / "port"), (network, PARAMS)).verdict == "fail"
 
 
