@@ -53,7 +53,8 @@ def _in_original_order(found: dict[str, Any], original: Collection[str]) -> dict
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield an output, or by their dotted names those in a record or in a list of records."""
-    if isinstance(value, List) and {type(item) for item in value} == {Record}:
+    is_fixed = isinstance(value, List) and not isinstance(value, TracedList)
+    if is_fixed and {type(item) for item in value} == {Record}:
         value = Record({str(position): item for position, item in enumerate(value)})
     if not isinstance(value, Record):
         yield name, value

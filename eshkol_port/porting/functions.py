@@ -68,7 +68,7 @@ class FunctionWriter:
         self._written: set[Node] = set()
         self._stream = next((x for x, given in references.items() if str(given) == STREAM), None)
         self._named = {x for node in nodes if node.op is attention for x in node.operands[:3]}
-        activated = {node.result for node in nodes if node.op in ACTIVATIONS}
+        activated = {node.tensors[0] for node in nodes if node.op in ACTIVATIONS}
         self._named |= activated & {node.call["x"] for node in nodes if node.op in _LAYERS}
 
     def weights(self, path: Path) -> Form:
