@@ -87,7 +87,7 @@ def trained_and_exported(model: eshkol_port.Model, original: Path, scratch: Path
 def time_ratio(original: Path, exported: Path) -> tuple[float, float]:
     """Return the median time of the original, and of the ratio within each pair of runs."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     sessions = [
         onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         for path in (original, exported)

@@ -36,7 +36,7 @@ def exported(tmp_path_factory):
     return found | {"handwritten": (model, folder / "out", None)}
 
 
-@pytest.mark.parametrize("narrow", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.parametrize("narrow", [True, pytest.param(False, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", [*CASES, "handwritten"])
 def test_the_ops_agree_at_two_sizes(name, narrow, exported, quickly_compiled):
     model, folder, original = exported[name]

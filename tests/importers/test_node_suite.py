@@ -18,10 +18,13 @@ SHARDS = 16
 # Their expected outputs are one draw of NumPy's generator.
 RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 REFUSED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# It expects NumPy's float16 softmax, whose roundings happen to cancel that of its result.
-ROUNDED = "test_attention_4d_causal_fp16_expanded"
-# ONNX Runtime passes these, but has no kernel for the random draw in their exports.
-LOST_IN_ONNXRUNTIME = {"test_training_dropout_zero_ratio", "test_training_dropout_zero_ratio_mask"}
+# ONNX Runtime passes these. It has no kernel for the random draw in the exports of the first two,
+# and rounds one element of the last to the next float16.
+LOST_IN_ONNXRUNTIME = {
+    "test_training_dropout_zero_ratio",
+    "test_training_dropout_zero_ratio_mask",
+    "test_attention_4d_causal_fp16_expanded",
+}
 # Their cases have no float input for a gradient to reach.
 WITHOUT_FLOATS = {"If", "SequenceInsert"}
 # All their cases get axes at run time, which needs opset 18. The docs are of fixed axes.
@@ -29,11 +32,7 @@ WITH_FREE_AXES = {"ReduceL2", "ReduceLogSumExp", "ReduceMean"}
 
 
 def cases(shard=0, shards=1):
-    names = (
-        name
-        for name in node_cases.load()
-        if name not in (REFUSED, ROUNDED) and not RANDOM.fullmatch(name)
-    )
+    names = (name for name in node_cases.load() if name != REFUSED and not RANDOM.fullmatch(name))
     return [node_cases.load()[name] for name in names][shard::shards]
 
 
@@ -60,9 +59,8 @@ def by_operator():
 
 
 @pytest.mark.full
-def test_all_that_is_left_out_is_ten_random_draws_a_refusal_and_a_rounding():
-    assert len(node_cases.load()) - len(cases()) == 12
-    node_cases.check_values(replace(node_cases.load()[ROUNDED], rtol=2**-9))
+def test_all_that_is_left_out_is_ten_random_draws_and_a_refusal():
+    assert len(node_cases.load()) - len(cases()) == 11
     with pytest.raises(EshkolError, match="dilated window that overhangs"):
         node_cases.check_values(node_cases.load()[REFUSED])
 
@@ -84,7 +82,9 @@ def check_gradients(case):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("shard", range(4))
+@pytest.mark.parametrize(
+    "shard", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in (1, 2, 3))]
+)
 def test_each_operator_has_the_gradient_and_the_first_opset_that_the_docs_say(shard, tmp_path):
     wrong = {}
     for operator, chosen in by_operator()[shard::4]:

@@ -47,7 +47,7 @@ def test_minilm_after_the_transformer_optimizer_matches_and_exports(tmp_path):
     operators = {node.op_type for node in onnx.load(fused).graph.node}
     assert {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization"} <= operators
     model = eshkol_port.import_model(fused)
-    assert model.source.count("(attention ") == 6
+    assert model.source.count("(attention ") == 1
     mask = np.int64(np.arange(17) < [[17], [3], [9]])
     ids = np.random.default_rng(0).integers(0, 30522, mask.shape)
     feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
