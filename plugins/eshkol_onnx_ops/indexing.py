@@ -36,9 +36,7 @@ def _long(indices: Abstract) -> Abstract:
 
 reads("Gather")(lambda x, indices, *, axis: ops.gather(x, indices, axis=axis))
 reads("GatherElements")(lambda x, indices, *, axis: ops.take_along(x, indices, axis=axis))
-reads("GatherND")(
-    lambda x, at, *, batch_dims=0: ops.gather_nd(x, at, batch_axes=batch_dims or None)
-)
+reads("GatherND")(lambda x, at, *, batch_dims=0: ops.gather_nd(x, at, batch_axes=batch_dims))
 
 writes(ops.gather)(lambda out, x, indices, axis: out.node("Gather", x, _long(indices), axis=axis))
 writes(ops.take_along)(

@@ -53,16 +53,12 @@ def test_on_long_inputs_it_is_checked_op_by_op(dynamic):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("p.output.dense) attention)", "p.output.dense) x)"),
+        ("p.output.dense) x)", "p.output.dense) (* x 0.99))"),
         *(
             pytest.param(*each, marks=exhaustive)
             for each in [
-                (
-                    "(dynamic-linear x p.attention.self.key",
-                    "(dynamic-linear x p.attention.self.query",
-                ),
-                ("(dynamic-linear attention p.inter", "(dynamic-linear x p.inter"),
-                ("5.656854", "5.66"),
+                ("(dynamic-linear x p.key", "(dynamic-linear x p.query"),
+                (":bias mask", ":bias mask :scale 0.1766"),
                 ("(gelu ", "((lambda (x) (gelu x :approximate #t)) "),
                 ("(tensor 0.0028470082)", "(tensor 0.00285)"),
             ]

@@ -97,3 +97,9 @@ def test_a_triangle_of_minus_infinity_is_causal(length, is_stored, tmp_path):
     bias = np.triu(low, 1) if is_stored else g.Trilu(g.Expand(-np.inf, [length] * 2), 1)
     original = g.model(g.Softmax(x @ g.Transpose(x, perm=[0, 2, 1]) + bias) @ x)
     assert ":causal #t" in assert_round_trip(original, [g.feed(b=2)], tmp_path).source
+
+
+def test_coordinates_that_are_no_positions_still_pick_elements(tmp_path):
+    g = Builder()
+    original = g.model(g.GatherND(g.input("x", "n", 2), g.input("at", "n", 2, dtype="int64")))
+    assert_round_trip(original, [g.feed(n=2)], tmp_path)
