@@ -8,7 +8,6 @@ import eshkol_port
 from support.models import export, normal, run_onnxruntime
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
-exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 TEXT = {"input_ids": np.arange(3, 19).reshape(2, 8), "attention_mask": np.ones((2, 8), "int64")}
@@ -61,8 +60,14 @@ def test_resnet_50_matches_onnxruntime_and_trains(dynamo, tmp_path):
     assert_allclose(exported["y"], training.model(feed)["y"], 0, 1e-4)
 
 
-@exporters
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("name", "dynamo"),
+    [
+        pytest.param(name, dynamo, marks=[] if dynamo == index % 2 else [pytest.mark.exhaustive])
+        for index, name in enumerate(ARCHITECTURES)
+        for dynamo in (False, True)
+    ],
+)
 def test_an_architecture_verifies_and_so_does_its_export(name, dynamo, tmp_path):
     import torch
     from transformers import AutoConfig, AutoModel

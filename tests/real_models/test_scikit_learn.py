@@ -103,6 +103,7 @@ def test_a_pipeline_agrees_with_onnxruntime(name, target, options, cli, tmp_path
     assert len(model.source) < 4000  # The tables are weights.
 
 
+@pytest.mark.exhaustive
 def test_an_imputer_whose_local_function_has_its_own_opset(cli, tmp_path):
     rows = np.where(np.random.default_rng(0).random((60, 4)) < 0.1, np.nan, X[:60, :4])
     original = skl2onnx.to_onnx(impute.KNNImputer(n_neighbors=3).fit(rows[::2]), rows[:1])

@@ -1,5 +1,7 @@
 """The zoo. Narrow copies show the shape of each port, and the smaller models go the whole way."""
 
+import functools
+
 import pytest
 
 import eshkol_port
@@ -12,17 +14,26 @@ MOST_LINES = {"minilm": 120, "resnet-50": 80}
 QUICK_WITH_DYNAMO = ("distilgpt2-cache", "lstm-tagger")
 
 
-def cases(is_quick):
+def cases(is_quick, names=zoo_models.ZOO):
     return [
         pytest.param(name, way, marks=[] if is_quick(name, way) else [pytest.mark.exhaustive])
-        for name in zoo_models.ZOO
+        for name in names
         for way in zoo_models.EXPORTERS
     ]
 
 
-def narrow(name, exporter, path, deeper=1):
-    module = zoo_models.source_of(name, narrow=True, deeper=deeper)
-    return zoo_models.export(name, module, exporter, path)
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """Each file is made once: a process's second export of an LSTM by dynamo fails."""
+
+    @functools.cache
+    def build(name, exporter, narrow, deeper):
+        module = zoo_models.source_of(name, narrow=narrow, deeper=deeper)
+        return zoo_models.export(name, module, exporter, tmp_path_factory.mktemp("zoo") / "m.onnx")
+
+    return lambda name, exporter, narrow=True, deeper=1: build(
+        name, exporter, narrow and bool(zoo_models.ZOO[name].narrow), deeper
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,8 +44,10 @@ def narrow(name, exporter, path, deeper=1):
         )
     ),
 )
-def test_a_port_is_short_with_or_without_names_and_its_export_no_larger(name, exporter, tmp_path):
-    original = narrow(name, exporter, tmp_path / "model.onnx")
+def test_a_port_is_short_with_or_without_names_and_its_export_no_larger(
+    name, exporter, built, tmp_path
+):
+    original = built(name, exporter)
     shape = zoo.shape_of(eshkol_port.import_model(original), original, tmp_path)
     assert shape.lines <= MOST_LINES.get(name, 200)
     assert shape.stripped_lines <= 1.5 * shape.lines
@@ -47,10 +60,13 @@ def test_a_port_is_short_with_or_without_names_and_its_export_no_larger(name, ex
 
 @pytest.mark.parametrize(
     ("name", "exporter"),
-    cases(lambda name, way: way == "torchscript" and name in ("resnet-50", "distilgpt2-cache")),
+    cases(
+        lambda name, way: way == "torchscript" and name in ("resnet-50", "distilgpt2-cache"),
+        [name for name, entry in zoo_models.ZOO.items() if entry.depth],
+    ),
 )
-def test_twice_the_layers_add_no_lines(name, exporter, tmp_path):
-    paths = (narrow(name, exporter, tmp_path / f"model{n}.onnx", deeper=n) for n in (1, 2))
+def test_twice_the_layers_add_no_lines(name, exporter, built):
+    paths = (built(name, exporter, deeper=n) for n in (1, 2))
     shallow, deep = (eshkol_port.import_model(path).source.count("\n") for path in paths)
     assert deep == shallow
 
@@ -59,8 +75,8 @@ def test_twice_the_layers_add_no_lines(name, exporter, tmp_path):
     ("name", "exporter"),
     [("lstm-tagger", "torchscript"), ("lstm-tagger", "dynamo"), ("minilm", "dynamo")],
 )
-def test_a_small_model_verifies_at_two_sizes_trains_and_exports(name, exporter, tmp_path):
-    original = zoo_models.build(tmp_path, name, exporter)
+def test_a_small_model_verifies_at_two_sizes_trains_and_exports(name, exporter, built, tmp_path):
+    original = built(name, exporter, narrow=False)
     model = eshkol_port.import_model(original)
     assert zoo.verified(model, original) <= 1e-5
     zoo.trained_and_exported(model, original, tmp_path)
