@@ -91,14 +91,14 @@ ZOO = {
 }
 
 
-def _tagger() -> Any:
+def _tagger(layers: int) -> Any:
     import torch
 
     class Tagger(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.embedding = torch.nn.Embedding(_VOCABULARY, 32)
-            self.lstm = torch.nn.LSTM(32, 48, num_layers=2, bidirectional=True, batch_first=True)
+            self.lstm = torch.nn.LSTM(32, 48, layers, bidirectional=True, batch_first=True)
             self.classifier = torch.nn.Linear(96, 9)
 
         def forward(self, input_ids: Any) -> Any:
@@ -108,13 +108,13 @@ def _tagger() -> Any:
 
 
 def source_of(name: str, *, narrow: bool = False, deeper: int = 1) -> Any:
-    """Return the PyTorch module. A narrow one may have `deeper` times the layers."""
+    """Return the PyTorch module. A narrow one or the tagger may have `deeper` times the layers."""
     import torch
     import transformers
 
     torch.manual_seed(0)
     if not (entry := ZOO[name]).repository:
-        return _tagger().eval()
+        return _tagger(2 * deeper).eval()
     kind = getattr(transformers, entry.kind)
     chosen = {"attn_implementation": entry.attention, "dtype": torch.float32}
     if not narrow:
@@ -220,6 +220,10 @@ def export(name: str, module: Any, exporter: str, path: Path) -> Path:
             **options,
         )
     return path
+
+
+def export_deeper(name: str, exporter: str, deeper: int, path: Path) -> Path:
+    return export(name, source_of(name, narrow=True, deeper=deeper), exporter, path)
 
 
 def build(folder: Path, name: str, exporter: str) -> Path:

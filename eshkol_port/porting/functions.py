@@ -155,8 +155,9 @@ class FunctionWriter:
 
     def add_with_record(self, step: Step, value: Value, expression: Form, title: str) -> Variable:
         """Bind the stream's new `value` and a second result. Return the variable of that."""
-        self.add_several(step, [value], expression)
-        self.variables[-1].parts.append(record := Variable(title))
+        stream, record = Variable(self._name(step, value, None)), Variable(title)
+        self.references[value] = stream
+        self.variables.append(Variable("parts", expression, stays=True, parts=[stream, record]))
         self.extents.learn(step.values)
         return record
 

@@ -55,7 +55,7 @@ _NOUNS = {
 # A value keeps its name through these.
 _REARRANGING = {*VIEWS, ops.expand, ops.cast, ops.slice_, rotary}
 _SAY_NOTHING = re.compile(
-    r"\d*|.|dense|model|layers?|module|net|convolution|(linear|weight)(-\d+)?"
+    r"\d*|.|dense|model|layers?|module|net|convolution|(linear|weight|bias)(-\d+)?"
 )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.ops.recurrent import gru, lstm, rnn
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.layers import label_layers, list_title
 from eshkol_port.porting.names import common_start, word
@@ -22,6 +23,10 @@ _FEWEST_SERIALS = 8
 _RESERVED = ("__metadata__",)
 
 
+def is_anonymous(name: str) -> bool:
+    return bool(_ANONYMOUS.fullmatch(name))
+
+
 def made_up(ranks: Mapping[str, int]) -> set[str]:
     """Return which of the tensors' names say nothing.
 
@@ -31,7 +36,7 @@ def made_up(ranks: Mapping[str, int]) -> set[str]:
     for name in ranks:
         if numbered := re.fullmatch(r"([^./\d]*)\d+", name):
             serials[numbered[1]].append(name)
-    found = set(filter(_ANONYMOUS.fullmatch, ranks))
+    found = set(filter(is_anonymous, ranks))
     for names in serials.values():
         is_serial = len(names) >= _FEWEST_SERIALS and len({ranks[name] for name in names}) > 1
         found.update(names if is_serial else ())
@@ -47,16 +52,38 @@ def given_paths(graph: Graph) -> dict[Abstract, Path]:
     """Return distinct paths that nest, for the weights that have a name or are read in a scope."""
     anonymous = anonymous_weights(graph)
     wanted = {x: _parts(weight.name) for x, weight in graph.weights.items() if x not in anonymous}
-    users = graph.users()
+    users, levels = graph.users(), _levels(graph)
     for node in graph.all_nodes():
         slots = _slots(node, graph)
         fewest = min((len(users[x]) for x in slots), default=0)  # One with more readers is tied.
         siblings = [wanted[x] for x in slots if x in wanted and len(users[x]) == fewest]
         if home := _home(node, siblings):
             for value, field in slots.items():
-                wanted.setdefault(value, (*home, field))
+                wanted.setdefault(value, (*home, *levels.get(node, ()), field))
+    stacks = {_scope(node) for node in levels}
+    wanted |= {x: _in_level(path) for x, path in wanted.items() if path[:-1] in stacks}
     taken = _Taken()
     return {value: taken.claim(path) for value, path in wanted.items()}
+
+
+def _levels(graph: Graph) -> dict[Node, Path]:
+    """Number the recurrent layers that share a scope: one PyTorch module holds a whole stack."""
+    stacks = defaultdict(list)
+    for node in graph.nodes:
+        if node.op in (rnn, gru, lstm) and node.scope:
+            stacks[node.scope].append(node)
+    return {
+        node: (str(level),)
+        for nodes in stacks.values()
+        for level, node in enumerate(nodes)
+        if len({each.call["recurrence"] for each in nodes}) == len(nodes) > 1
+    }
+
+
+def _in_level(path: Path) -> Path:
+    """`weight_hh_l1_reverse` becomes `1.weight_hh_reverse`."""
+    parts = re.fullmatch(r"(\w+_[ih]h)_l(\d+)(_reverse|)", path[-1])
+    return (*path[:-1], parts[2], parts[1] + parts[3]) if parts else path
 
 
 def complete_paths(steps: Sequence[Step], wiring: Wiring, paths: dict[Abstract, Path]) -> None:
@@ -122,6 +149,10 @@ def _home(node: Node, siblings: Sequence[Path]) -> Path:
     """Return the path of the layer that a node is: that of its own other weight, or its scope."""
     if node.op.fields and siblings and siblings[0][-1] in node.op.fields:
         return siblings[0][:-1]
+    return _scope(node)
+
+
+def _scope(node: Node) -> Path:
     return tuple(filter(None, map(word, node.scope)))
 
 

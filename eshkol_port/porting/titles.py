@@ -14,6 +14,7 @@ from eshkol_port.porting.sharing import Function
 from eshkol_port.porting.steps import Block, nodes_in
 
 _MLP = {ops.linear, ops.multiply, *NORMS, *ACTIVATIONS}
+_STACKS = ("encoder", "decoder", "lstm", "gru", "rnn")
 
 
 def choose_titles(
@@ -55,7 +56,7 @@ def _of_item(outer: Sequence[str], last: str) -> list[str]:
     qualified = [f"{word}-{last}" for word in reversed(outer)]
     if last in ("layer", "block"):
         return qualified or ["block"]
-    return [f"{last}-layer" if last in ("encoder", "decoder") else last, *qualified]
+    return [f"{last}-layer" if last in _STACKS else last, *qualified]
 
 
 def _of_preparation(block: Block, result: str) -> str:

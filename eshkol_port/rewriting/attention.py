@@ -15,6 +15,7 @@ from eshkol_port.rewriting.broadcasts import widened
 from eshkol_port.rewriting.engine import Rewriter, rewrites
 from eshkol_port.rewriting.masks import masking, peel_terms
 from eshkol_port.rewriting.patterns import Made, Match, Named, scalar
+from eshkol_port.rewriting.products import PRODUCTS, applied, factors
 from eshkol_port.rewriting.views import VIEWS
 
 _shares = Named("shares")
@@ -29,18 +30,30 @@ _CAPPED = Made(ops.tanh, Named("scores") / Named("cap")) * Named("again")
 
 
 @rewrites(ops.matmul)
-def _attention(node: Node, known: Rewriter) -> Abstract | None:
-    shares, values = node.operands
+def _mixed_by_matmul(node: Node, known: Rewriter) -> Abstract | None:
+    return _attention(node.call["a"], node.call["b"], known)
+
+
+@rewrites(ops.einsum)
+def _mixed_by_einsum(node: Node, known: Rewriter) -> Abstract | None:
+    shares = next((x for x in node.operands if _softmax(x, known)), None)
+    if shares is None:
+        return None
+    values, order = applied(node, shares)
+    mixed = _attention(shares, values, known)
+    return mixed and ops.permute(mixed, order)
+
+
+def _attention(shares: Abstract, values: Abstract, known: Rewriter) -> Abstract | None:
     if not (softmax := _softmax(shares, known)):
         return None
     scores, terms = peel_terms(_uncast(softmax.call["x"], known), known)
     scores, softcap = _uncapped(scores, known)
     scores, scale = _unscaled(scores, known)
-    product = known.maker(scores, ops.matmul)
+    product = known.maker(scores, *PRODUCTS)
     if not (product and known.is_private(scores)) or scores.dtype != values.dtype:
         return None
-    queries, first = _unscaled(product.operands[0], known)
-    keys, second = _unscaled(product.operands[1], known)
+    (queries, first), (keys, second) = (_unscaled(x, known) for x in factors(product))
     keys = ops.transpose(keys)
     rules.require(queries.ndim == keys.ndim and keys.shape[:-2] == values.shape[:-2], "differ")
     rules.require(keys.ndim < 3 or keys.shape[-3] in (1, queries.shape[-3]), "may not be heads")
@@ -60,8 +73,9 @@ def _uncast(x: Abstract, known: Rewriter) -> Abstract:
 
 def _softmax(shares: Abstract, known: Rewriter) -> Node | None:
     """PyTorch gives zeros to a query that sees no key, as the op does, by replacing NaN."""
+    if not known.is_private(shares):
+        return None
     readers = 1
-    rules.require(known.is_private(shares), "is needed elsewhere")
     for match in _WITHOUT_NAN.matches(shares, known.producers, Match()):
         shares, readers = match["shares"], 2
     for match in _WITHOUT_BLIND.matches(shares, known.producers, Match()):

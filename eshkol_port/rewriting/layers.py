@@ -13,6 +13,7 @@ from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import Shape
 from eshkol_port.rewriting.broadcasts import ELEMENTWISE, narrowed
 from eshkol_port.rewriting.engine import Rewriter, rewrites, rewrites_matches
+from eshkol_port.rewriting.masks import is_scores
 from eshkol_port.rewriting.patterns import Made, Match, Named
 from eshkol_port.rewriting.views import RESHAPES, VIEWS
 
@@ -102,7 +103,7 @@ def _at_full_rank(node: Node, known: Rewriter) -> Abstract | None:
     y, shape = node.call["x"], node.tensors[0].shape
     batch = shape[: len(shape) - y.ndim + 1]
     is_parting = 1 < y.ndim < len(shape) and y.shape == (sizes.product(batch), *shape[len(batch) :])
-    is_layer = known.maker(y, ops.linear, ops.matmul, attention)
+    is_layer = known.maker(y, ops.linear, ops.matmul, attention) or is_scores(y, known)
     return _unfolded(y, batch, known) if is_parting and is_layer else None
 
 

@@ -19,6 +19,7 @@ from eshkol_port.rewriting.broadcasts import is_all, narrowed, uniform
 from eshkol_port.rewriting.engine import Rewriter
 from eshkol_port.rewriting.patterns import scalar
 from eshkol_port.rewriting.positions import diagonal, stored_diagonal
+from eshkol_port.rewriting.products import PRODUCTS
 from eshkol_port.rewriting.views import is_computable
 
 _MOST_TERMS = 4
@@ -40,13 +41,12 @@ class Term:
         return ops.where(self.kept, literal(0, dtype), literal(self.fill, dtype))
 
 
-def _comes_from_product(x: Abstract, known: Rewriter, depth: int = 2 * _MOST_TERMS) -> bool:
-    node = known.maker(x, ops.matmul, ops.add, ops.where, ops.multiply, ops.divide, ops.tanh)
+def is_scores(x: Abstract, known: Rewriter, depth: int = 2 * _MOST_TERMS) -> bool:
+    """Return whether `x` is a product, but for scales, caps, biases and masks."""
+    node = known.maker(x, *PRODUCTS, ops.add, ops.where, ops.multiply, ops.divide, ops.tanh)
     if not (node and depth and known.is_private(x)):
         return False
-    return node.op is ops.matmul or any(
-        _comes_from_product(y, known, depth - 1) for y in node.operands
-    )
+    return node.op in PRODUCTS or any(is_scores(y, known, depth - 1) for y in node.operands)
 
 
 def peel_terms(scores: Abstract, known: Rewriter) -> tuple[Abstract, list[Term]]:
@@ -55,7 +55,7 @@ def peel_terms(scores: Abstract, known: Rewriter) -> tuple[Abstract, list[Term]]
     while len(terms) < _MOST_TERMS and (node := known.maker(scores, ops.add, ops.where)):
         rules.require(known.is_private(scores), "is needed elsewhere")
         *test, first, second = node.operands
-        is_first = _comes_from_product(first, known)
+        is_first = is_scores(first, known)
         scores, other = (first, second) if is_first else (second, first)
         if node.op is ops.add:
             terms[:0] = [] if is_all(other, 0, known) else [_added(other, known)]

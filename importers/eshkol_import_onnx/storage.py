@@ -17,7 +17,7 @@ from eshkol_lang.ops.inference import LITERAL_LIMIT
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_onnx_ops.table import Unsupported
-from eshkol_port.porting.paths import made_up
+from eshkol_port.porting.paths import is_anonymous, made_up
 
 _CONSTANT_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": dtypes.STRING}
 
@@ -88,9 +88,10 @@ class Storage:
             raise Unsupported("strings that are not UTF-8, or too few or many of them") from None
 
     def _stored(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> Abstract:
-        name = "" if made_up({str(value.name): 0}) or value.name in self._serials else value.name
-        role = role_of(value, name or "", array, self.model.content, is_initializer=is_initializer)
-        return self._in_role(value, str(value.name), array, role)
+        name = str(value.name)
+        telling = "" if name in self._serials or is_anonymous(name) else name
+        role = role_of(value, telling, array, self.model.content, is_initializer=is_initializer)
+        return self._in_role(value, name, array, role)
 
     def _in_role(self, key: Hashable, name: str, array: np.ndarray, role: Role) -> Abstract:
         if array.dtype == dtypes.STRING or (role.is_setting and array.size <= LITERAL_LIMIT):

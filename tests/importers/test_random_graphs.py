@@ -8,6 +8,7 @@ import pytest
 from eshkol_import_onnx import backend
 from support.models import assert_same_outputs
 from support.random_graphs import RandomGraph, is_defined, run
+from support.seeds import check_each
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
 
@@ -38,9 +39,4 @@ def check(seed, folder):
     ],
 )
 def test_a_random_graph_agrees_with_onnxruntime_in_both_directions(seeds, tmp_path):
-    for seed in seeds:
-        try:
-            check(seed, tmp_path)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+    check_each(seeds, lambda seed: check(seed, tmp_path))

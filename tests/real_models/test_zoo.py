@@ -1,6 +1,7 @@
 """The zoo. Narrow copies show the shape of each port, and the smaller models go the whole way."""
 
 import functools
+from multiprocessing import get_context
 
 import pytest
 
@@ -69,6 +70,15 @@ def test_twice_the_layers_add_no_lines(name, exporter, built):
     paths = (built(name, exporter, deeper=n) for n in (1, 2))
     shallow, deep = (eshkol_port.import_model(path).source.count("\n") for path in paths)
     assert deep == shallow
+
+
+@pytest.mark.parametrize(("name", "exporter"), cases(lambda *_: False, ["lstm-tagger"]))
+def test_twice_the_recurrent_layers_add_no_lines(name, exporter, tmp_path):
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        jobs = [(name, exporter, deeper, tmp_path / f"{deeper}.onnx") for deeper in (1, 2, 4)]
+        paths = pool.starmap(zoo_models.export_deeper, jobs, chunksize=1)
+    two, four, eight = (eshkol_port.import_model(path).source.count("\n") for path in paths)
+    assert two >= four == eight
 
 
 @pytest.mark.parametrize(

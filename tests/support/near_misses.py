@@ -158,6 +158,44 @@ def attention(g):
     return slip.result(g.Reshape(mixed, [0, 0, 8]), "(merge-heads", shares, scores)
 
 
+def attention_by_einsum(g):
+    slip, x = Slips(g), g.input("x", "b", "t", 8)
+    batch = g.pick("b", "...")
+
+    def heads(row, may_share=True):
+        if may_share and is_shared:
+            return g.linear(x, 8, 4), f"{batch}{row}d"
+        y = g.Reshape(g.linear(x, 8, 8), [0, 0, 2, 4])
+        moved = g.Transpose(y, perm=[0, 2, 1, 3])
+        return g.pick((y, f"{batch}{row}hd"), (moved, f"{batch}h{row}d"))
+
+    def einsum(operands, result):
+        tensors, terms = zip(*g.random.sample(operands, 2), strict=True)
+        return g.Einsum(*tensors, equation=f"{','.join(terms)} -> {batch}{result}")
+
+    is_shared = g.chance(0.3)
+    scores = einsum([heads("q", may_share=False), heads("k")], slip("hqk", "hkq")) * 0.5
+    shares = g.Softmax(scores + g.weight(2, 1, 1) if g.chance() else scores, axis=slip(-1, 2))
+    operands = [(shares, batch + slip("hqk", "hkq")), heads("k")]
+    mixed = einsum(operands, slip(g.pick("qhd", "hqd"), "khd"))
+    return slip.result(mixed, "(attention", shares, scores)
+
+
+def attention_on_merged_heads(g):
+    """The scores are made with batch and heads as one axis, and are parted for the mask."""
+    slip, x = Slips(g), g.input("x", "b", "t", 8)
+    b, t = g.size(x, 0), g.size(x, 1)
+    q, k, v = (
+        g.Transpose(g.Reshape(g.linear(x, 8, 8), [0, 0, 2, 4]), perm=[0, 2, 1, 3]) for _ in range(3)
+    )
+    rows, columns = (g.Reshape(y, g.sizes(b * 2, t, 4)) for y in (q, k))
+    slopes = g.Reshape(g.input("slopes", "b", 2, "t"), g.sizes(b * 2, 1, t))
+    scores = rows @ g.Transpose(columns, perm=[0, 2, 1]) * 0.5 + slopes
+    parted = g.Reshape(scores, g.sizes(b, 2, t, t))
+    shares = g.Softmax(parted + g.weight(2, 1, 1), axis=slip(-1, 2))
+    return slip.result(shares @ v, "(attention", shares, scores)
+
+
 def views(g):
     """Any chain of reshapes and permutations. Its shape is a list of lists of factors."""
     axes = [["b"], ["t"], [2, 3]] if g.chance() else [["b"], [2], ["t"], [3]]
@@ -230,6 +268,8 @@ MAKERS = [
     flattened_linear,
     rotary,
     attention,
+    attention_by_einsum,
+    attention_on_merged_heads,
     views,
     positions,
     broadcasts,

@@ -7,6 +7,7 @@ from eshkol_import_onnx import backend
 from onnx_graphs import stripped
 from support.builder import Builder
 from support.models import assert_same_outputs, export, port, run_onnxruntime
+from support.seeds import check_each
 from support.stacks import IRREGULAR, NAMINGS, REGULAR, Stack
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
@@ -43,12 +44,7 @@ def check(seed, folder):
     ],
 )
 def test_layers_that_differ_in_any_way_keep_their_values(seeds, tmp_path):
-    for seed in seeds:
-        try:
-            check(seed, tmp_path)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+    check_each(seeds, lambda seed: check(seed, tmp_path))
 
 
 @pytest.mark.parametrize(

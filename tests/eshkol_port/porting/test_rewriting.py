@@ -10,6 +10,7 @@ from eshkol_import_onnx import backend
 from support.builder import Builder
 from support.models import assert_round_trip, assert_same_outputs, export, port, run_onnxruntime
 from support.near_misses import MAKERS
+from support.seeds import check_each
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
 
@@ -37,12 +38,7 @@ def check(maker, seed, folder):
     ],
 )
 def test_a_spelling_is_recognised_and_a_near_miss_keeps_its_values(maker, seeds, tmp_path):
-    for seed in seeds:
-        try:
-            check(maker, seed, tmp_path)
-        except Exception as error:
-            error.add_note(f"seed {seed}")
-            raise
+    check_each(seeds, lambda seed: check(maker, seed, tmp_path))
 
 
 def attending(g, hide):
