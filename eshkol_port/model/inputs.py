@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, did_you_mean, listing
-from eshkol_lang.evaluator.annotations import TensorPattern
+from eshkol_lang.signatures.bindings import Bindings
+from eshkol_lang.signatures.patterns import TensorPattern
 from eshkol_lang.tensors import dtypes
 
 
@@ -41,7 +42,7 @@ _WORDS = {"Optional": "optional", "List": "list of"}
 def prepare(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arrays in the model's own dtypes, having checked their names and shapes."""
     arrays = converted(inputs, given)
-    sizes: dict[str, Any] = {}
+    sizes = Bindings()
     for each in inputs:
         for array in jax.tree.leaves(arrays[each.name]):
             if each.pattern:

@@ -38,10 +38,11 @@ from eshkol_port.registry import Plugins
 
 def _inputs(name: str, forward: Closure, outside: Mapping[str, str]) -> dict[str, Input]:
     """Return the inputs that a parameter stands for, by their dotted names in the source."""
-    types = forward.code.types
+    signature = forward.code.signature
+    types = signature.tensors() if signature else {}
     if held := [path for path in types if path.startswith(f"{name}.")]:
         return {path: Input(outside.get(path, path), types[path]) for path in held}
-    wrappers, pattern = forward.code.wrapped_types.get(name) or ((), types.get(name))
+    wrappers, pattern = (signature and signature.wrapped(name)) or ((), types.get(name))
     return {name: Input(outside.get(name, name), pattern, wrappers)}
 
 

@@ -15,12 +15,12 @@ from eshkol_lang import places
 from eshkol_lang.data import List, Record, Tensor
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
-from eshkol_lang.evaluator.annotations import TensorPattern
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import code_of
 from eshkol_lang.graph.control import as_one_value
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.graph.recorder import recording
+from eshkol_lang.signatures.patterns import TensorPattern
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import sizes
@@ -56,7 +56,8 @@ class _Call:
     @staticmethod
     def of(procedure: Procedure, samples: Sequence[Any]) -> _Call:
         code = code_of(procedure)
-        required, patterns = (code.required, code.types) if code else ((), {})
+        required = code.required if code else ()
+        patterns = code.signature.tensors() if code and code.signature else {}
         if len(required) > 1 and len(samples) == 1 and isinstance(samples[0], List):
             samples = list(samples[0])
         samples = [

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, Span
 from eshkol_lang.places import Clock, Place, stop
 
 
@@ -189,6 +189,40 @@ class TracedOptional(Tensor):
     """A value that may turn out to be `#f`, in code that is being exported."""
 
     __slots__ = ()
+
+
+class Moved:
+    """What a tensor holds in place of its array once a function has taken it as `Owned`."""
+
+    def __init__(self, owner: str, span: Span | None) -> None:
+        self.owner, self.span = owner, span
+
+    @staticmethod
+    def refuse(array: Any) -> Any:
+        """Return `array` unless it has moved."""
+        if type(array) is Moved:
+            where = f" at {array.span}" if array.span else ""
+            raise EshkolError(
+                "moved",
+                f"this uses a tensor that moved to {array.owner}{where}",
+                hint=f"use what {array.owner} returns, or give it a tensor-copy",
+            )
+        return array
+
+    dtype = shape = ndim = size = property(lambda self: Moved.refuse(self))
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        return self.refuse(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A value of which `check` knows nothing. `cause` says why, unless an error has said so."""
+
+    cause: EshkolError | None = None
+
+    def __str__(self) -> str:
+        return "#<unknown>"
 
 
 class Scalar:

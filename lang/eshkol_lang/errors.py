@@ -89,7 +89,10 @@ class EshkolError(Exception):
         self.callers: list[str] = []
 
     def __str__(self) -> str:
-        lines = [f"error[{self.code}]: {self.message}"]
+        return self.described("error")
+
+    def described(self, severity: str) -> str:
+        lines = [f"{severity}[{self.code}]: {self.message}"]
         if self.span:
             lines += [f"  --> {self.span}", *self.span.excerpt(self.label)]
         elif self.label:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from eshkol_lang import places
+from eshkol_lang.effects import stack
 from eshkol_lang.errors import EshkolError, Source, Span, did_you_mean, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import defines_main, exports, run_forms
@@ -78,6 +79,8 @@ class Interpreter:
         self.modules: dict[str, Module | None] = {}
         self.weights: list[Declaration] = []
         self.record_types: dict[str, str] = {}  # For `match`: the type that each name stands for.
+        self.types: dict[str, Any] = {}
+        self.inspector: Any = None  # `check`, if that is what runs the source.
         self._includers: dict[str, str] = {}
 
     def new_module(self, source: Source) -> Module:
@@ -198,24 +201,31 @@ class Interpreter:
             return builtin.exports
         if builtin.module is not None:  # It is loading, and a module that it uses needs it.
             return exports(builtin.module)
-        source, loader, caller = builtin.source(), Interpreter(self.host), site.span
-        module = Module(loader, source) if builtin is standard.BASE else loader.new_module(source)
-        module.imported |= _helpers(Module(loader, source))
-        builtin.install(module)
-        _fix(module)
-        builtin.module = module
-        included: dict[str, Binding] = {}
+        loader, caller = Interpreter(self.host), site.span
         try:
-            with places.untraced(), handling(execute):
-                for name in builtin.includes:
-                    included |= loader.exports_of(name, source)
-                module.adopt(included)
-                loader.run(source, module)
+            with places.untraced(), handling(execute), stack.using(None), stack.listening(None):
+                module, included = loader.furnished(builtin, builtin.source())
+                builtin.module = module
+                loader.run(module.source, module)
         finally:
             builtin.module, site.span = None, caller
         _fix(module)
         builtin.exports = included | exports(module)
         return builtin.exports
+
+    def furnished(
+        self, builtin: BuiltinModule, source: Source
+    ) -> tuple[Module, dict[str, Binding]]:
+        """Return a built-in module as it is before its file runs, and the names that it includes."""
+        module = Module(self, source) if builtin is standard.BASE else self.new_module(source)
+        module.imported |= _helpers(Module(self, source))
+        builtin.install(module)
+        _fix(module)
+        included: dict[str, Binding] = {}
+        for name in builtin.includes:
+            included |= self.exports_of(name, source)
+        module.adopt(included)
+        return module, included
 
     def undefined(self, cell: Cell, span: Span | None) -> EshkolError:
         """Return the error for reading a variable that has no value."""

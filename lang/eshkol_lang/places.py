@@ -68,6 +68,11 @@ class Trace:
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
+inspector: ContextVar[Any] = ContextVar("inspector", default=None)
+"""The `Checker` while code is checked. It hears of each write, and lets no effect happen."""
+
+MOVE = "a move"
+
 
 @contextmanager
 def tracing(
@@ -88,11 +93,12 @@ def tracing(
 @contextmanager
 def untraced() -> Iterator[None]:
     """Run something that is no part of the traced function, such as loading a library."""
-    token = _trace.set(None)
+    tokens = _trace.set(None), inspector.set(None)
     try:
         yield
     finally:
-        _trace.reset(token)
+        _trace.reset(tokens[0])
+        inspector.reset(tokens[1])
 
 
 def _traces() -> Iterator[Trace]:
@@ -110,6 +116,15 @@ def is_tracing(purpose: str | None = None) -> bool:
     return any(trace.purpose and purpose in (None, trace.purpose) for trace in _traces())
 
 
+def is_traced_since(born: int) -> bool:
+    """Return whether a trace that can be stopped has started after the time `born`."""
+    return any(trace.purpose and born < trace.start for trace in _traces())
+
+
+def is_checking() -> bool:
+    return inspector.get() is not None
+
+
 def is_staging() -> bool:
     return any(trace.staged for trace in _traces())
 
@@ -122,6 +137,8 @@ def pin(place: Place) -> None:
 def before_write(place: Place, action: str) -> None:
     """Stop the trace if `place` is older than it, or else note the write."""
     trace = _trace.get()
+    if trace and (checker := inspector.get()):
+        checker.written(place, action)
     while trace:
         if place in trace.pinned:
             hint = "a branch, a loop, a checkpoint, vmap or a custom rule copied it: change a copy"
@@ -136,6 +153,8 @@ def before_write(place: Place, action: str) -> None:
 
 def before_effect(action: str) -> None:
     """Stop the trace, if there is one: `action` reaches outside the program."""
+    if checker := inspector.get():
+        raise checker.withheld(action)
     if _trace.get() and is_tracing():
         raise stop(f"{action} has an effect outside")
 
@@ -147,7 +166,7 @@ def needs_constant(reason: str = "a size or a setting is a variable of") -> Trac
 
 def stop(reason: str, hint: str | None = None) -> TraceStopped:
     """Return the error that ends the current trace. `reason` leads up to "code that is …"."""
-    purposes = [trace.purpose for trace in _traces() if trace.purpose]
+    purposes = ["checked"] if is_checking() else [t.purpose for t in _traces() if t.purpose]
     return TraceStopped(
         "untraceable",
         f"{reason} code that is {purposes[-1] if purposes else 'differentiated'}",

@@ -223,6 +223,9 @@ def step(optimizer: Record, params: Any, gradient: Any) -> Any:
     """`params`, which may be a tree, after one step against `gradient`. The optimizer advances."""
     if optimizer.name != _TYPE:
         raise EshkolError("wrong-type", f"a step needs an optimizer, got {mention(optimizer)}")
+    if places.is_checking():
+        trees.matched(params, is_numeric, gradient, lambda a, b: misfit("a step", mention(a), b))
+        return params
     if current_handler() is not execute:
         raise places.stop("an optimizer takes a step in")
     taken, holder = _Step(optimizer, params, gradient), optimizer.fields["state"]

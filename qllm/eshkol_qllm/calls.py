@@ -10,7 +10,6 @@ from typing import Any
 from eshkol_lang.data import Keyword, Tensor
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.annotations import TensorPattern, tensor_pattern
 from eshkol_lang.evaluator.expander import (
     check_permission,
     define_variable,
@@ -23,6 +22,8 @@ from eshkol_lang.evaluator.expander import (
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import Primitive
 from eshkol_lang.evaluator.scope import Scope
+from eshkol_lang.signatures.patterns import TensorPattern
+from eshkol_lang.signatures.reading import Reader
 from eshkol_lang.syntax.forms import Atom, Form, Group, Name, respell, syntax_error
 from eshkol_lang.tensors import dtypes
 from eshkol_port.plugin import BuiltinModule
@@ -95,8 +96,9 @@ def _signature(inputs: Form | None, output: Form | None) -> Signature:
 def _type(form: Form) -> TensorPattern:
     if isinstance(form, Name) and form.text in dtypes.BY_NAME:
         return TensorPattern(dtypes.BY_NAME[form.text], (), f"{form.text} []", form.span)
-    pattern = tensor_pattern(form)
-    if not pattern or not pattern.dtype or pattern.shape is None or ... in pattern.shape:
+    pattern = Reader().tensor(form)
+    is_plain = pattern and pattern.dtype and pattern == pattern.plain()
+    if not (pattern and is_plain) or pattern.shape is None or ... in pattern.shape:
         hint = "write f32, or (Tensor f32 [rows columns]); leading axes are mapped over"
         raise syntax_error(form, "a C function's type needs its dtype and its rank", hint)
     return pattern

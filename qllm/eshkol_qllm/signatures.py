@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.annotations import TensorPattern
 from eshkol_lang.evaluator.procedures import wrong_count
+from eshkol_lang.signatures.patterns import TensorPattern
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import TensorType

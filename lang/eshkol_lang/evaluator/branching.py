@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from eshkol_lang import ops, places
-from eshkol_lang.data import Scalar, Tensor, TracedOptional
+from eshkol_lang.data import Scalar, Tensor, TracedOptional, Unknown
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.ops.containers import is_present
 from eshkol_lang.tensors.abstract import concrete, type_of
@@ -28,6 +28,8 @@ def verdict(value: Any) -> Any:
 
     Everything does but `#f` and a boolean tensor that holds it.
     """
+    if type(value) is Unknown:
+        return value
     if type(value) is TracedOptional:
         if value.array.dtype == bool:
             raise places.stop("a test is a boolean that may be absent in", "ask (present? x)")

@@ -13,7 +13,7 @@ from functools import cache, partial, singledispatch
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import Box, Tensor
+from eshkol_lang.data import Box, Tensor, Unknown
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.branching import Truth, verdict
@@ -221,6 +221,10 @@ def _if(node: nodes.If, layout: Layout | None) -> Code:
             value = verdict(value)
             if type(value) is not bool:
                 sides = partial(run_then, env), partial(run_otherwise, env)
+                if node.fork:
+                    return node.fork(value, sides, k)
+                if isinstance(value, Unknown):
+                    raise places.stop("a test is not known in")
                 if is_recording():
                     return recorded_flow.branch(value, *sides, _entered(layout, env), k)
                 return control_flow.branch(value, *sides, _enclosing(layout, env), k)
@@ -234,7 +238,7 @@ def _if(node: nodes.If, layout: Layout | None) -> Code:
         tested = decide(env)
         if tested is False:
             return second(env)
-        if isinstance(tested, Tensor | Truth):
+        if isinstance(tested, Tensor | Truth | Unknown):
             return machine.run(partial(choose, tested, env))
         return first(env)
 
@@ -313,6 +317,12 @@ def _block(node: nodes.Block, layout: Layout | None) -> Code:
     if (value := body.value) is not None:
         return _direct(lambda env: value(fresh(env)))
     return Code(lambda env, k: body.run(fresh(env), k))
+
+
+@_compile.register
+def _within(node: nodes.Within, layout: Layout | None) -> Code:
+    run = _compile(node.body, layout).run
+    return _then(_compile(node.watcher, layout), lambda it, env, k: it.around(partial(run, env), k))
 
 
 @_compile.register

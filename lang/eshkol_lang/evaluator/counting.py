@@ -5,14 +5,13 @@ The count makes a compiled loop a `scan`, which has a gradient. The `scan` check
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.nodes import Node
+from eshkol_lang.evaluator.nodes import Node, inside, is_call_of, last, reads, tails
 from eshkol_lang.evaluator.procedures import Primitive
 from eshkol_lang.evaluator.scope import Cell, Local
 
@@ -45,9 +44,9 @@ class Counter:
 
 
 def counters(function: nodes.Function, name: Local | Cell) -> list[Counter]:
-    calls = [node for node in _inside(function.body) if _is_call_of(node, name)]
+    calls = [node for node in inside(function.body) if is_call_of(node, name)]
     parameters = list(function.parameters)
-    in_tail = [node for node in _tails(function.body) if _is_call_of(node, name)]
+    in_tail = [node for node in tails(function.body) if is_call_of(node, name)]
     if len(in_tail) < len(calls) or any(len(call.operands) != len(parameters) for call in calls):
         return []
     steps = {
@@ -67,39 +66,6 @@ def counters(function: nodes.Function, name: Local | Cell) -> list[Counter]:
     ]
 
 
-def _inside(part: Any) -> Iterator[Any]:
-    """Yield every node in `part`."""
-    if isinstance(part, Node):
-        yield part
-        if not isinstance(part, nodes.Constant):
-            yield from _inside([getattr(part, field.name) for field in dataclasses.fields(part)])
-    elif isinstance(part, list | tuple):
-        for each in part:
-            yield from _inside(each)
-
-
-def _last(node: Node) -> Node:
-    while isinstance(node, nodes.Let | nodes.Block | nodes.Begin):
-        node = node.steps[-1] if isinstance(node, nodes.Begin) else node.body
-    return node
-
-
-def _tails(node: Node) -> Iterator[Node]:
-    if isinstance(node := _last(node), nodes.If):
-        yield from _tails(node.then)
-        yield from _tails(node.otherwise)
-    else:
-        yield node
-
-
-def _reads(node: Node, variable: Local | Cell) -> bool:
-    return isinstance(node, nodes.Read) and node.variable is variable
-
-
-def _is_call_of(node: Node, name: Local | Cell) -> bool:
-    return isinstance(node, nodes.Apply) and _reads(node.operator, name)
-
-
 def _builtin_call(node: Node) -> tuple[str | None, Sequence[Node]]:
     match node:
         case nodes.Apply(nodes.Constant(Primitive() as primitive), operands):
@@ -110,15 +76,15 @@ def _builtin_call(node: Node) -> tuple[str | None, Sequence[Node]]:
 def _step(argument: Node, parameter: Local) -> int | None:
     match _builtin_call(argument):
         case ("+", [x, nodes.Constant(int(n))]) | ("+", [nodes.Constant(int(n)), x]):
-            return n if _reads(x, parameter) else None
+            return n if reads(x, parameter) else None
         case ("-", [x, nodes.Constant(int(n))]):
-            return -n if _reads(x, parameter) else None
-    return 0 if _reads(argument, parameter) else None
+            return -n if reads(x, parameter) else None
+    return 0 if reads(argument, parameter) else None
 
 
 def _bound_in(body: Node) -> set[Local]:
     found: set[Local] = set()
-    for node in _inside(body):
+    for node in inside(body):
         found.update(node.variables if isinstance(node, nodes.Block) else ())
         found.update(dict(node.bindings) if isinstance(node, nodes.Let) else ())
     return found
@@ -137,9 +103,9 @@ def _is_steady(limit: Node, changing: set[Local]) -> bool:
 
 def _exit_tests(body: Node, name: Local | Cell) -> Iterator[tuple[Node, bool]]:
     """Yield the tests that every further turn must pass, each with the verdict that leaves."""
-    while isinstance(body := _last(body), nodes.If):
+    while isinstance(body := last(body), nodes.If):
         then_goes_on, otherwise_goes_on = (
-            any(_is_call_of(tail, name) for tail in _tails(side))
+            any(is_call_of(tail, name) for tail in tails(side))
             for side in (body.then, body.otherwise)
         )
         if then_goes_on == otherwise_goes_on:
@@ -154,7 +120,7 @@ def _comparisons(test: Node, exits_if: bool) -> Iterator[tuple[Node, Node, Calla
         case nodes.If(first, rest, nodes.Constant(False)) if not exits_if:  # and
             yield from (found for part in (first, rest) for found in _comparisons(part, False))
         case nodes.Let([(value, first)], nodes.If(tested, _, rest)) if exits_if:  # or
-            if _reads(tested, value) and _reads(test.body.then, value):  # type: ignore[union-attr]
+            if reads(tested, value) and reads(test.body.then, value):  # type: ignore[union-attr]
                 yield from (found for part in (first, rest) for found in _comparisons(part, True))
     match _builtin_call(test):
         case ("not", [inner]):

@@ -78,6 +78,8 @@ def expand_head(form: Form, scope: Scope) -> tuple[Form, Binding | None]:
             return form, None
         head = form.items[0]
         meaning = scope.lookup(head.identifier) if isinstance(head, Name) else None
+        if isinstance(head, Atom) and isinstance(head.value, Special):
+            return form, head.value
         if not isinstance(meaning, Macro):
             return form, meaning
         form = meaning.transform(form, scope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from eshkol_lang.data import List, Record, Vector
+from eshkol_lang.data import List, Record, Unknown, Vector
 from eshkol_lang.errors import EshkolError, counted, did_you_mean, listing
 from eshkol_lang.syntax.writer import mention
 
@@ -20,6 +20,8 @@ def read_fields(value: Any, path: Any) -> Any:
 def _read(value: Any, name: str, before: Sequence[str]) -> Any:
     if isinstance(value, Record) and name in value.fields:
         return value.fields[name]
+    if isinstance(value, Unknown):
+        return value
     owner = ".".join(before)
     if isinstance(value, Record):
         near = did_you_mean(name, value.fields)

@@ -6,31 +6,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eshkol_lang.data import Keyword, Tensor
+from eshkol_lang import places
+from eshkol_lang.data import Keyword, Symbol
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.annotations import TensorPattern, patterns_within, wrapped_pattern
-from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
+from eshkol_lang.evaluator.expander import expand, expand_body, invoke
 from eshkol_lang.evaluator.hoisting import hoisted
+from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.nodes import Node
-from eshkol_lang.evaluator.procedures import MISSING, Lambda, Primitive
-from eshkol_lang.evaluator.scope import Cell, Local, Scope
-from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, respell, syntax_error
-from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors.sizes import Size
+from eshkol_lang.evaluator.procedures import MISSING, Control, Lambda, Primitive
+from eshkol_lang.evaluator.scope import Local, Scope
+from eshkol_lang.signatures.expanding import Header, annotated, internal, split_header, spread
+from eshkol_lang.signatures.reading import is_where
+from eshkol_lang.syntax.forms import Atom, Form, Group, Name, is_name, starts_with, syntax_error
 
-_IS_MISSING = Primitive("missing?", lambda value: value is MISSING)
-_SIZE = Primitive("size", lambda sizes, name: sizes[name][0])
+_IS_MISSING = internal("missing?", lambda value: value is MISSING)
 
 
 @dataclass(frozen=True)
 class Binder:
-    """`name`, `[name value]`, `[name : Type]` or `[name : Type value]`."""
+    """`name`, `[name value]`, `[name : Type]` or `[name : Type value]`.
+
+    `:where test` may follow the type.
+    """
 
     name: Name
     type: Form | None = None
     value: Form | None = None
     keyword: str | None = None
+    where: Sequence[Form] = ()
+
+    def annotation(self) -> Sequence[Form]:
+        """A parameter whose default is `#f` may be that, whatever its type."""
+        if self.type and isinstance(self.value, Atom) and self.value.value is False:
+            return Group((Name(Symbol("Optional")), self.type), self.type.span), *self.where
+        return (self.type, *self.where) if self.type else ()
 
 
 def binder(form: Form) -> Binder:
@@ -38,6 +48,10 @@ def binder(form: Form) -> Binder:
     match items:
         case [Name() as name] if name is form:
             return Binder(name)
+        case [Name() as name, Name(text=":"), type_, where, test, *value] if (
+            is_where(where) and len(value) < 2
+        ):
+            return Binder(name, type_, value[0] if value else None, where=(where, test))
         case [Name() as name, colon, type_, *value] if is_name(colon, ":") and len(value) < 2:
             return Binder(name, type_, value[0] if value else None)
         case [Name() as name, value]:
@@ -70,16 +84,15 @@ def _binders(forms: Sequence[Form]) -> list[Binder]:
     return sorted(binders, key=lambda b: b.keyword is not None)
 
 
-def _without_result_type(body: Sequence[Form]) -> Sequence[Form]:
-    if not body or not is_name(body[0], ":"):
-        return body
-    has_effects = len(body) > 1 and isinstance(body[1], Group) and body[1].opener == "{"
-    return body[3 if has_effects else 2 :]
-
-
 def expand_function(
-    name: str, signature: Form, body: Sequence[Form], outer: Scope, whole: Form
+    name: str,
+    signature: Form,
+    body: Sequence[Form],
+    outer: Scope,
+    whole: Form,
+    declared: Form | None = None,
 ) -> nodes.Function:
+    """`declared` is the type that a `(: name type)` gave it."""
     fixed, rest = (
         (signature.items, signature.tail) if isinstance(signature, Group) else ((), signature)
     )
@@ -88,34 +101,62 @@ def expand_function(
     binders = _binders(fixed)
     names = [b.name for b in binders] + ([rest] if rest else [])
     check_distinct(names)
-    is_checked = XLA_MODULE in outer.module.required
-    typed = [
-        (replace(b.name, identifier=respell(b.name.identifier, path)), pattern)
-        for b in binders
-        if b.type
-        for path, pattern in patterns_within(b.name.text, b.type, is_checked=is_checked).items()
-    ]
     code = Lambda(
         name,
         required=[b.name.text for b in binders if not b.value and not b.keyword],
         optional=[b.name.text for b in binders if b.value and not b.keyword],
         keywords=[b.keyword for b in binders if b.keyword],
         has_rest=rest is not None,
-        types={name.text: pattern for name, pattern in typed},
-        wrapped_types={b.name.text: wrapped_pattern(b.type) for b in binders if b.type},
         span=whole.span,
     )
     scope = Scope(outer)
     parameters = [scope.local(each.identifier) for each in names]
-    bindings = [
+    defaults = [
         _default(name, b, given, scope)
         for b, given in zip(binders, parameters, strict=False)
         if b.value or b.keyword
     ]
-    if typed and is_checked:
-        bindings += _size_bindings(name, typed, scope)
-    expanded = expand_body(hoisted(_without_result_type(body)), scope, whole)
-    return nodes.Function(code, parameters, nodes.Let(bindings, expanded) if bindings else expanded)
+    header, forms = split_header(body)
+    typed, header = _annotations(binders, header, declared, forms)
+
+    def inner() -> Node:
+        return expand_body(hoisted(forms), scope, whole)
+
+    expanded = (
+        annotated(code, typed, header, scope, inner) if typed or header != Header() else inner()
+    )
+    return nodes.Function(code, parameters, nodes.Let(defaults, expanded) if defaults else expanded)
+
+
+def _annotations(
+    binders: Sequence[Binder], header: Header, declared: Form | None, body: Sequence[Form]
+) -> tuple[dict[Name, Sequence[Form]], Header]:
+    """After a row, a function's type is that of the whole function, unless it returns a `lambda`."""
+    typed: dict[Name, Sequence[Form]] = {b.name: b.annotation() for b in binders if b.type}
+    may_be_whole = header.row and not typed and body and not starts_with(body[-1], "lambda")
+    if may_be_whole and (whole := spread(header.result, len(binders))):
+        header = replace(header, result=None)
+    elif not (whole := spread(declared, len(binders))):
+        return typed, header
+    given = {b.name: (type_,) for b, type_ in zip(binders, whole[0], strict=True)}
+    result, row = header.result or whole[1].result, header.row or whole[1].row
+    return {**given, **typed}, replace(header, result=result, row=row)
+
+
+def ascribed(name: Name, type_: Sequence[Form], value: Node | None, scope: Scope) -> Node:
+    """Return `value`, held to a type. Only `check` can do without a value."""
+    parameter = Group((name, Name(Symbol(":")), *type_))
+    function = expand_function("", Group((parameter,)), [name], scope, name)
+    if value is not None:
+        return nodes.Apply(function, [value], name.span)
+
+    def declared(k: Frame, procedure: Any) -> Step:
+        if not (inspector := places.inspector.get()):
+            hint = "give it one after the type; only eshkol-port check does without"
+            raise EshkolError("undefined", f"{name.text} has a type but no value", hint=hint)
+        return inspector.declared(procedure, k)
+
+    return invoke(Control("define", declared), [function], name.span)
 
 
 def _default(function: str, parameter: Binder, given: Local, scope: Scope) -> tuple[Local, Node]:
@@ -126,41 +167,3 @@ def _default(function: str, parameter: Binder, given: Local, scope: Scope) -> tu
     value = expand(parameter.value, scope) if parameter.value else invoke(Primitive("", refuse), [])
     choice = nodes.If(invoke(_IS_MISSING, [nodes.Read(given)]), value, nodes.Read(given))
     return scope.local(parameter.name.identifier), choice
-
-
-def _size_bindings(
-    function: str, typed: Sequence[tuple[Name, TensorPattern]], scope: Scope
-) -> list[tuple[Local, Node]]:
-    """Check the tensor arguments, and bind the sizes that their types name.
-
-    A name that the program has already bound to an integer is a requirement on that size.
-    """
-    named = {size.text: size for _, pattern in typed for size in pattern.names()}
-    meanings = {text: scope.lookup(size.identifier) for text, size in named.items()}
-    earlier = {
-        text: nodes.Read(meaning, named[text].span)
-        for text, meaning in meanings.items()
-        if isinstance(meaning, Local) or (isinstance(meaning, Cell) and _holds_size(meaning.value))
-    }
-
-    def check(*values: Any) -> dict[str, Any]:
-        outside = zip(earlier, values[len(typed) :], strict=True)
-        bound = {text: (v, "the enclosing code") for text, v in outside if _holds_size(v)}
-        for (name, pattern), value in zip(typed, values, strict=False):
-            subject = f"{function}'s {name.text}"
-            if not isinstance(value, Tensor):
-                raise EshkolError("wrong-type", f"{subject} must be a tensor, got {mention(value)}")
-            pattern.check(subject, value.array, bound)
-        return bound
-
-    found = Local("sizes")
-    arguments = [*(expand(name, scope) for name, _ in typed), *earlier.values()]
-    return [(found, invoke(Primitive(function, check), arguments))] + [
-        (scope.local(size.identifier), invoke(_SIZE, [nodes.Read(found), nodes.Constant(text)]))
-        for text, size in named.items()
-        if size.identifier not in scope.names
-    ]
-
-
-def _holds_size(value: Any) -> bool:
-    return type(value) in (int, Size)

@@ -12,6 +12,7 @@ That is a barrier: a continuation may escape through it, but not re-enter it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 from jax.errors import UnexpectedTracerError
 
 from eshkol_lang.data import Values
+from eshkol_lang.effects import stack
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.places import TraceStopped, is_tracing
 from eshkol_lang.syntax.writer import mention
@@ -80,6 +82,14 @@ class _Barrier:
     running: bool = True
 
 
+_running: ContextVar[_Barrier | None] = ContextVar("running", default=None)
+
+
+def running() -> object:
+    """Return what stands for the innermost run."""
+    return _running.get()
+
+
 @dataclass
 class Escape(Exception):
     """Carries a value across Python code to a continuation of an enclosing run."""
@@ -96,6 +106,7 @@ class _Unhandled(Exception):
 def run(start: Callable[[Frame], Step]) -> Any:
     """Step from `start(k)` until a value reaches `k`."""
     barrier = _Barrier()
+    outer, handlers = _running.set(barrier), stack.top.get()
     function: Any = lambda _, k: start(k)  # noqa: E731
     argument: Any = None
     k: Frame = (lambda value, base: (None, value, base), None, 0, None, None, barrier)
@@ -126,6 +137,8 @@ def run(start: Callable[[Frame], Step]) -> Any:
         raise unhandled.error from None
     finally:
         barrier.running = False
+        _running.reset(outer)
+        stack.top.set(handlers)
 
 
 def too_deep() -> EshkolError:
@@ -158,47 +171,67 @@ class Wind:
     after: Procedure
 
 
+@dataclass(eq=False)
+class Mark:
+    """The data of a frame that a continuation leads to, by which a copy of it is known."""
+
+    is_copied: bool = False
+
+
 class Continuation(Procedure):
     __slots__ = ("k",)
     name = "continuation"
 
     def __init__(self, k: Frame) -> None:
-        self.k = k
+        layer = stack.top.get()
+        may_be_copied = layer and layer.may_copy and not isinstance(k[DATA], Mark)
+        self.k = push(k, pass_on, Mark()) if may_be_copied else k
 
     def enter(self, arguments: Sequence[Any], k: Frame) -> Step:
-        return _throw(arguments[0] if len(arguments) == 1 else Values(tuple(arguments)), self.k, k)
+        return throw(arguments[0] if len(arguments) == 1 else Values(tuple(arguments)), self.k, k)
 
 
-def _throw(value: Any, target: Frame, k: Frame) -> Step:
-    """Leave the `dynamic-wind`s of `k`, enter those of `target`, and give it `value`."""
-    leaving: list[Frame] = []
-    entering: list[Frame] = []
+_Turn = tuple[Frame, bool]
+"""A frame of a `dynamic-wind` or a handler, and whether control enters it."""
+
+
+def _turn(frame: Frame, *, enters: bool) -> list[_Turn]:
+    return [(frame, enters)] if isinstance(frame[DATA], Wind | stack.Layer) else []
+
+
+def throw(value: Any, target: Frame, k: Frame) -> Step:
+    """Leave the `dynamic-wind`s and handlers of `k`, enter those of `target`, and give `value`."""
+    if isinstance(mark := target[DATA], Mark) and mark.is_copied:
+        target = next((frame for frame in frames(k) if frame[DATA] is mark), target)
+    leaving: list[_Turn] = []
+    entering: list[_Turn] = []
     here, there = k, target
     while here is not there and (here[DEPTH] or there[DEPTH]):
         if here[DEPTH] >= there[DEPTH]:
-            leaving += [here] if isinstance(here[DATA], Wind) else []
+            leaving += _turn(here, enters=False)
             here = here[PARENT]
         else:
-            entering += [there] if isinstance(there[DATA], Wind) else []
+            entering += _turn(there, enters=True)
             there = there[PARENT]
-    afters = [(frame[DATA].after, frame[PARENT]) for frame in leaving]
     if here is there:
-        befores = [(frame[DATA].before, frame[PARENT]) for frame in reversed(entering)]
-        return _wind((*afters, *befores), (target[RESUME], value, target))
+        return _wind([*leaving, *reversed(entering)], (target[RESUME], value, target))
     if not there[DATA].running:
         raise EshkolError(
             "continuation",
             "this continuation belongs to a transformed function that has already returned",
             hint="a continuation can leave gradient, jit or vmap, but cannot go back in",
         )
-    return _wind(afters, (_leave_run, Escape(target, value), here))
+    return _wind(leaving, (_leave_run, Escape(target, value), here))
 
 
-def _wind(thunks: Sequence[tuple[Procedure, Frame]], last: Step) -> Step:
-    if not thunks:
-        return last
-    thunk, k = thunks[0]
-    return thunk.enter((), push(k, lambda *_: _wind(thunks[1:], last)))
+def _wind(turns: Sequence[_Turn], last: Step, start: int = 0) -> Step:
+    for position in range(start, len(turns)):
+        frame, enters = turns[position]
+        if isinstance(data := frame[DATA], Wind):
+            rest = push(frame[PARENT], lambda *_, at=position: _wind(turns, last, at + 1))
+            return (data.before if enters else data.after).enter((), rest)
+        stack.top.set(data if enters else data.parent)
+    return last
 
 
 def _leave_run(exception: Exception, base: Frame) -> Step:
@@ -206,7 +239,7 @@ def _leave_run(exception: Exception, base: Frame) -> Step:
 
 
 def _rethrow(escape: Escape, k: Frame) -> Step:
-    return _throw(escape.value, escape.target, k)
+    return throw(escape.value, escape.target, k)
 
 
 @dataclass(frozen=True)
@@ -217,7 +250,7 @@ class Catch:
 
 
 @dataclass(frozen=True)
-class _Handling:
+class Handling:
     """While a handler runs, the search for the next one goes on from `outside` its frame."""
 
     outside: Frame
@@ -240,14 +273,14 @@ def signal(error: EshkolError, k: Frame, *, continuable: bool) -> Step:
     error.span = error.span or site.span
     frame = k
     while not isinstance(frame[DATA], Catch | _Barrier):
-        frame = frame[DATA].outside if isinstance(frame[DATA], _Handling) else frame[PARENT]
+        frame = frame[DATA].outside if isinstance(frame[DATA], Handling) else frame[PARENT]
     if isinstance(frame[DATA], Catch):
         resume = pass_on if continuable else lambda _, k: (_signal, error, k)
         condition = error.payload if isinstance(error, Raised) else error
-        return frame[DATA].handler.enter((condition,), push(k, resume, _Handling(frame[PARENT])))
+        return frame[DATA].handler.enter((condition,), push(k, resume, Handling(frame[PARENT])))
     error.callers += _callers(k, error.span)[: max(0, _CALLERS_SHOWN - len(error.callers))]
-    afters = [(f[DATA].after, f[PARENT]) for f in frames(k) if isinstance(f[DATA], Wind)]
-    return _wind(afters, (_leave_run, _Unhandled(error), frame))
+    leaving = [turn for each in frames(k) for turn in _turn(each, enters=False)]
+    return _wind(leaving, (_leave_run, _Unhandled(error), frame))
 
 
 def _callers(k: Frame, origin: Span | None) -> list[str]:

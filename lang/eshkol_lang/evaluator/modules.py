@@ -45,6 +45,9 @@ def run_forms(
             return proceed(None, make_list(form.items[1:], waiting.cdr), k)
         if definitions_only and not (isinstance(meaning, Definer) or starts_with(form, "load")):
             return machine.give(None, machine.push(k, resume, waiting.cdr))
+        if checker := module.interpreter.inspector:
+            checked = checker.top_level(form, module, lambda: declare(form, meaning, module)())
+            return machine.give(checked, machine.push(k, resume, waiting.cdr))
         return evaluate(declare(form, meaning, module)(), machine.push(k, resume, waiting.cdr))
 
     def resume(value: Any, frame: Frame) -> Step:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from eshkol_lang.errors import Span
@@ -36,10 +36,13 @@ class Write:
 
 @dataclass(frozen=True, eq=False)
 class If:
+    """`check` sets `fork`, which goes on from a test that is not decided."""
+
     test: Node
     then: Node
     otherwise: Node
     span: Span | None = None
+    fork: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,4 +80,46 @@ class Block:
     body: Node
 
 
-Node = Constant | Read | Write | If | Begin | Function | Apply | Let | Block
+@dataclass(frozen=True, eq=False)
+class Within:
+    """`body`, run by the method `around` of what `watcher` gives, such as a check of its result."""
+
+    watcher: Node
+    body: Node
+
+
+Node = Constant | Read | Write | If | Begin | Function | Apply | Let | Block | Within
+
+
+def inside(part: Any) -> Iterator[Node]:
+    """Yield every node in `part`."""
+    if isinstance(part, Node):
+        yield part
+        if not isinstance(part, Constant):
+            yield from inside([getattr(part, field.name) for field in fields(part)])
+    elif isinstance(part, list | tuple):
+        for each in part:
+            yield from inside(each)
+
+
+def last(node: Node) -> Node:
+    while isinstance(node, Let | Block | Within | Begin):
+        node = node.steps[-1] if isinstance(node, Begin) else node.body
+    return node
+
+
+def tails(node: Node) -> Iterator[Node]:
+    """Yield what stands in tail position."""
+    if isinstance(node := last(node), If):
+        yield from tails(node.then)
+        yield from tails(node.otherwise)
+    else:
+        yield node
+
+
+def reads(node: Node, variable: Local | Cell) -> bool:
+    return isinstance(node, Read) and node.variable is variable
+
+
+def is_call_of(node: Node, name: Local | Cell) -> bool:
+    return isinstance(node, Apply) and reads(node.operator, name)

@@ -6,7 +6,8 @@ import inspect
 import math
 import typing
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from types import UnionType
 from typing import Any, TypeVar
 
@@ -81,8 +82,8 @@ class Lambda:
     optional: Sequence[str] = ()
     keywords: Sequence[str] = ()
     has_rest: bool = False
-    types: dict[str, Any] = field(default_factory=dict)
-    wrapped_types: dict[str, Any] = field(default_factory=dict)
+    is_clause: bool = False
+    signature: Any = None
     span: Span | None = None
     body: Any = None
     captures: Sequence[Callable[[Any], Any]] = ()
@@ -162,11 +163,17 @@ def code_of(procedure: Procedure) -> Lambda | None:
 class Primitive(Procedure):
     """A Python function as a procedure. It returns a value, and never sees the continuation.
 
-    Its annotations are checked, and its keyword-only parameters are its options.
+    Its annotations are checked, and its keyword-only parameters are its options. `check` calls
+    one that `takes_unknown` whatever its arguments are.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], skip: int = 0) -> None:
-        self.name = name
+    row: Sequence[str] = ()
+    takes_unknown = False
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], skip: int = 0, row: Sequence[str] = ()
+    ) -> None:
+        self.name, self.row = name, row
         self.doc, self.home = inspect.getdoc(function) or "", function.__module__
         self.parameters = list(inspect.signature(function).parameters.values())[skip:]
         positional = [p for p in self.parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -324,8 +331,9 @@ def as_number(array: Any) -> Any:
 class Library(dict[str, Any]):
     """Values written in Python, by their Eshkol names."""
 
-    def define(self, *names: str) -> Callable[[Function], Function]:
-        return self._adder(Primitive, names)
+    def define(self, *names: str, row: Sequence[str] = ()) -> Callable[[Function], Function]:
+        """`row` lists the effects that the function may perform."""
+        return self._adder(partial(Primitive, row=row), names)
 
     def control(self, *names: str) -> Callable[[Function], Function]:
         return self._adder(Control, names)

@@ -81,10 +81,19 @@ Binding = Local | Cell | Macro | Special | Contextual | Restricted
 
 
 class Scope:
+    """`types` are what `define-type` named here, and `declared` what `(: name type)` said."""
+
     def __init__(self, parent: Scope) -> None:
         self.parent: Scope | None = parent
         self.module: Module = parent.module
         self.names: dict[Identifier, Binding] = {}
+        self.types: dict[str, Any] = {}
+        self.declared: dict[str, Form] = {}
+
+    def type_named(self, name: str) -> Any:
+        if name in self.types or self.parent is None:
+            return self.types.get(name)
+        return self.parent.type_named(name)
 
     def lookup(self, identifier: Identifier) -> Binding | None:
         scope = self
@@ -120,6 +129,7 @@ class Module(Scope):
 
     def __init__(self, interpreter: Interpreter, source: Source) -> None:
         self.parent, self.module, self.names = None, self, {}
+        self.types, self.declared = interpreter.types, {}
         self.interpreter = interpreter
         self.source = source
         self.own: dict[str, Binding] = {}

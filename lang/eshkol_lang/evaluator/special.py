@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from eshkol_lang.data import NIL, BracketPair, List, Pair, Vector, make_list
@@ -21,12 +22,13 @@ from eshkol_lang.evaluator.expander import (
     parts,
 )
 from eshkol_lang.evaluator.hoisting import hoisted
-from eshkol_lang.evaluator.lambdas import Binder, binder, check_distinct, expand_function
+from eshkol_lang.evaluator.lambdas import Binder, ascribed, binder, check_distinct, expand_function
 from eshkol_lang.evaluator.loops import named_let
 from eshkol_lang.evaluator.nodes import Node
 from eshkol_lang.evaluator.procedures import Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope, Special
 from eshkol_lang.syntax.forms import (
+    Atom,
     Form,
     Group,
     Name,
@@ -72,14 +74,30 @@ def _define(form: Group, scope: Scope) -> Callable[[], Node]:
     if isinstance(target, Group) and target.items and isinstance(name := target.items[0], Name):
         variable = define_variable(name, scope)
         signature = Group(target.items[1:], target.span, tail=target.tail)
-        return lambda: nodes.Write(
-            variable, expand_function(name.text, signature, rest, scope, form), form.span, True
-        )
-    values = rest[2:] if is_name(rest[0], ":") else rest
-    if not isinstance(target, Name) or len(values) != 1:
+
+        def function() -> Node:
+            declared = scope.declared.pop(name.text, None)
+            return expand_function(name.text, signature, rest, scope, form, declared)
+
+        return lambda: nodes.Write(variable, function(), form.span, True)
+    is_typed = is_name(rest[0], ":") and len(rest) > 1
+    if not isinstance(target, Name) or len(rest) > (5 if is_typed else 1):
         raise malformed(form, usage)
+    given = binder(Group((target, *rest), form.span))
     variable = define_variable(target, scope)
-    return lambda: nodes.Write(variable, _named(target, values[0], scope), form.span, True)
+
+    def value() -> Node:
+        declared = scope.declared.pop(target.text, None)
+        return _value(replace(given, type=given.type or declared), scope)
+
+    return lambda: nodes.Write(variable, value(), form.span, True)
+
+
+def _value(given: Binder, scope: Scope) -> Node:
+    node = given.value and _named(given.name, given.value, scope)
+    if node and not given.type:
+        return node
+    return ascribed(given.name, given.annotation(), node, scope)
 
 
 def _set(form: Group, scope: Scope) -> Node:
@@ -105,7 +123,14 @@ def _bindings(form: Form) -> list[tuple[Name, Form]]:
     for item, each in zip(form.items, binders, strict=True):
         if each.value is None:
             raise syntax_error(item, "a binding needs a value", "write [name value]")
-    return [(each.name, each.value) for each in binders if each.value]
+    return [(each.name, _typed(each)) for each in binders]
+
+
+def _typed(given: Binder) -> Form:
+    """Return the binding's value, within a form that holds it to its type if it has one."""
+    if given.value and not given.type:
+        return given.value
+    return Group((Atom(Special(lambda _, scope: _value(given, scope))),), given.name.span)
 
 
 def _let(form: Group, outer: Scope) -> Node:

@@ -7,23 +7,29 @@ compiled code carries it from call to call, and from turn to turn of a loop.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
 from eshkol_lang import places
 from eshkol_lang.data import Tensor
+from eshkol_lang.effects import stack
+from eshkol_lang.effects.definitions import Handler, Operation
+from eshkol_lang.effects.performing import Clause, Resumes
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator.branching import Truth
+from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, boxed
-from eshkol_lang.graph.recorder import is_recording
 from eshkol_lang.ops import sampling
 from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import modes
 
 library = Library()
+
+RANDOM = ("Random",)
 
 
 def key_of(seed: int) -> np.ndarray:
@@ -32,27 +38,39 @@ def key_of(seed: int) -> np.ndarray:
     return np.array(divmod(seed % 2**64, 2**32), np.uint32)
 
 
-_generator: ContextVar[Tensor] = ContextVar("generator", default=Tensor(key_of(0)))  # noqa: B039
+_SHARED = Tensor(key_of(0))
+
+DRAW = Operation("next-key", "Random")
+"""Nothing handles this. It marks the handler whose state is a generator, and tells of a draw."""
+
+GENERATES = {DRAW: Clause(Procedure(), Resumes.NEVER)}
+_GENERATING = Handler("generator", GENERATES)
 
 
 def generator() -> Tensor:
-    return _generator.get()
+    """It is the one at the place of an operation, also for a clause of an outer handler."""
+    held = (entry.state.value for entry in stack.everything() if DRAW in entry.handler.clauses)
+    return next(held, _SHARED)
+
+
+def using(state: Tensor) -> AbstractContextManager[None]:
+    return stack.using(stack.Entry(stack.top.get(), _GENERATING, state))
 
 
 @contextmanager
 def generating(key: Any = None) -> Iterator[Tensor]:
     """Draw from a generator of its own, which starts from `key` or from the seed 0."""
-    token = _generator.set(Tensor(key_of(0) if key is None else key))
-    try:
-        yield generator()
-    finally:
-        _generator.reset(token)
+    with using(state := Tensor(key_of(0) if key is None else key)):
+        yield state
 
 
-@library.define("next-key")
+@library.define("next-key", row=RANDOM)
 def next_key() -> Tensor:
     """A new key from the generator."""
     state = generator()
+    if places.is_checking():
+        stack.nearest(DRAW)
+        return Tensor(Abstract(state.array.dtype, state.array.shape))
     if current_handler() is not execute:
         raise places.stop("a random draw is made in", "turn it off: for dropout, pass :training #f")
     places.before_write(state, "a random draw")
@@ -61,8 +79,10 @@ def next_key() -> Tensor:
 
 
 @library.define("training?")
-def _is_training() -> bool:
+def _is_training() -> Any:
     """Whether this is a step of the `train` command, in which a model may use dropout."""
+    if places.is_checking():
+        return Truth(Abstract(dtypes.BOOL, ()))
     return "training" in modes.current()
 
 
@@ -85,29 +105,13 @@ def _split_key(key: Tensor, count: int = 2) -> Any:
     return boxed(sampling.split_key(key, count))
 
 
-@library.define("random-uniform")
-def uniform(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
-    """Draws from 0 up to just before 1."""
-    if key is None and is_recording():
-        return Tensor(sampling.any_uniform(shape, dtype=dtype))
-    return Tensor(sampling.uniform(key or next_key(), shape, dtype))
-
-
-@library.define("random-normal")
-def normal(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
-    """Draws from the standard normal distribution."""
-    if key is None and is_recording():
-        return Tensor(sampling.any_normal(shape, dtype=dtype))
-    return Tensor(sampling.normal(key or next_key(), shape, dtype))
-
-
-@library.define("random-integers")
+@library.define("random-integers", row=RANDOM)
 def _integers(shape: Any, limit: int, *, key: Tensor | None = None) -> Tensor:
     """Draws from the integers 0 to `limit` - 1, as `i64`."""
     return Tensor(sampling.integers(key or next_key(), shape, limit))
 
 
-@library.define("random-permutation")
+@library.define("random-permutation", row=RANDOM)
 def _permutation(count: int, *, key: Tensor | None = None) -> Tensor:
     """The integers 0 to `count` - 1 in a random order, as `i64`."""
     return Tensor(sampling.permutation(key or next_key(), count))

@@ -13,12 +13,17 @@ from importlib.resources.abc import Traversable
 from types import ModuleType
 from typing import Any
 
+from eshkol_lang.effects import forms as effect_forms
+from eshkol_lang.effects.definitions import Effect
+from eshkol_lang.effects.tensor_ops import TENSOR_OP
 from eshkol_lang.errors import Source
 from eshkol_lang.evaluator import macros, modules, special, types
 from eshkol_lang.evaluator.procedures import OpProcedure
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
 from eshkol_lang.library import (
     arithmetic,
+    devices,
+    draws,
     kinds,
     random,
     records,
@@ -44,8 +49,10 @@ from eshkol_lang.transforms import (
     calculus,
     checkpointing,
     differentiation,
+    fixpoints,
     jacobians,
     products,
+    pullbacks,
     rules,
     scanning,
     staging,
@@ -102,6 +109,7 @@ BASE = BuiltinModule(
         **modules.FORMS,
         **arithmetic.library,
         **types.FORMS,
+        **effect_forms.FORMS,
         **differentiation.library,
         **products.library,
         **jacobians.library,
@@ -122,6 +130,13 @@ _AUTODIFF = {
     **checkpointing.FORMS,
     **rules.library,
     "stop-gradient": calculus.library["stop-gradient"],
+}
+
+_OP_EFFECTS = {
+    "Ops": Effect("Ops", [TENSOR_OP]),
+    "tensor-op": TENSOR_OP,
+    **checkpointing.EFFECT,
+    **pullbacks.library,
 }
 
 _FAMILIES = {
@@ -147,11 +162,22 @@ MODULES = {
     **{name: BuiltinModule(ops=ops_of(name, home)) for name, home in _FAMILIES.items()},
     "random/random": BuiltinModule(includes=["random"]),
     "eshkol/autodiff": BuiltinModule(values=_AUTODIFF),
+    "eshkol/sampling": BuiltinModule(values=draws.effect, file=_FILES["eshkol/sampling"]),
+    "eshkol/reverse-mode": BuiltinModule(
+        values={**_OP_EFFECTS, **draws.effect}, file=_FILES["eshkol/reverse-mode"]
+    ),
+    "eshkol/effects": BuiltinModule(
+        values={**_OP_EFFECTS, **devices.library},
+        file=_FILES["eshkol/effects"],
+        includes=["eshkol/sampling", "eshkol/reverse-mode"],
+    ),
     "eshkol/xla": BuiltinModule(
         values={
             **tensor.XLA_VALUES,
             **_AUTODIFF,
             **random.library,
+            **draws.library,
+            **fixpoints.library,
             **scanning.library,
             **staging.library,
             **weights.FORMS,

@@ -9,7 +9,6 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any
 
-import jax
 import numpy as np
 
 from eshkol_lang import places
@@ -33,7 +32,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.numerals import parse_number, spell_number
 from eshkol_lang.syntax.reader import CHARACTER_NAMES, ESCAPES, WORD
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import Abstract, concrete, type_of
+from eshkol_lang.tensors.abstract import ARRAYS, concrete, type_of
 from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.sizes import Size
 
@@ -77,7 +76,7 @@ def mention(value: Any) -> str:
         return f"the record {value.name}" if value.name else "a record"
     if isinstance(value, Values):
         return f"{len(value.items)} values"
-    if isinstance(value, jax.Array | np.ndarray | Abstract):
+    if isinstance(value, ARRAYS):
         return mention(Tensor(value))
     if isinstance(value, tuple | list):
         return f"[{' '.join(map(mention, value))}]"

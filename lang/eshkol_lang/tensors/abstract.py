@@ -11,6 +11,7 @@ import numpy as np
 from eshkol_lang import places
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import Shape, Size, show_shape
+from eshkol_lang.tensors.tagged import Tagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class Abstract:
         return f"#<tensor {type_of(self)}>"
 
 
-ARRAYS = (jax.Array, np.ndarray, Abstract)
+ARRAYS = (jax.Array, np.ndarray, Abstract, Tagged)
 
 
 def literal(content: Any, dtype: dtypes.DType | None = None) -> Abstract:
@@ -73,6 +74,8 @@ def concrete(array: Any) -> np.ndarray | None:
 
     They are known under `gradient`, but not under `jit` or `vmap`.
     """
+    if isinstance(array, Tagged):
+        return concrete(array.array)
     if isinstance(array, Abstract):
         return None if array.holds_sizes else array.content
     if isinstance(array, jax.core.Tracer):
@@ -90,4 +93,4 @@ def known_elements(array: Any) -> np.ndarray:
 
 def is_constant(array: Any) -> bool:
     """Return whether `array` is plain numbers, on which no transformation is at work."""
-    return not isinstance(array, Abstract | jax.core.Tracer)
+    return not isinstance(array, Abstract | Tagged | jax.core.Tracer)

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang.data import Scalar
+from eshkol_lang.effects import stack as handlers
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures, rules, sizes, strings
@@ -77,10 +78,8 @@ class Op:
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
         call = self.bind(*positional, **named)
-        result = _handler.get()(call)
-        for observer in _observers.get():
-            observer(call, result)
-        return result
+        layer = handlers.top.get()
+        return layer.intercept(call) if layer and layer.intercept else handled(call)
 
     def bind(self, *positional: Any, **named: Any) -> Call:
         given = dict(zip(self.parameters, positional, strict=False)) | named
@@ -149,6 +148,12 @@ class Call:
             elif parameter.kind and value is not None:
                 arguments[name] = change(parameter, value)
         return Call(self.op, arguments)
+
+    def with_tensors(self, arrays: Sequence[Any]) -> Call:
+        """Return this call on other tensors, whose dtypes are settled anew."""
+        supply = iter(arrays)
+        arguments = self.map_tensors(lambda *_: next(supply)).arguments
+        return Call(self.op, _with_dtypes(self.op, arguments))
 
     def result_type(self) -> Any:
         """Return what the op's rule says, or raise its objection with the operands' types."""
@@ -240,6 +245,14 @@ _handler: ContextVar[Handler] = ContextVar("handler", default=execute)
 Observer = Callable[[Call, Any], None]
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+def handled(call: Call) -> Any:
+    """Return what the current handler makes of a call that no handler in Eshkol has kept."""
+    result = _handler.get()(call)
+    for observer in _observers.get():
+        observer(call, result)
+    return result
 
 
 def is_observed() -> bool:

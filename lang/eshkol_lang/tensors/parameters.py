@@ -26,7 +26,7 @@ from eshkol_lang.data import (
 )
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import ARRAYS, Abstract, concrete
+from eshkol_lang.tensors.abstract import ARRAYS, concrete
 from eshkol_lang.tensors.containers import Container
 from eshkol_lang.tensors.sizes import Size
 
@@ -158,7 +158,7 @@ def held(value: Any) -> Any:
     if isinstance(value, ARRAYS):
         return value
     items = tuple(item.array if isinstance(item, Tensor) else item for item in _items(value))
-    return tuple(_fit(item, jax.Array | np.ndarray | Abstract) for item in items)
+    return tuple(_fit(item, ARRAYS) for item in items)
 
 
 def _rectangular(value: Any) -> tuple[tuple[int, ...], list[Any]]:

@@ -66,6 +66,10 @@ def noting(equations: list[tuple[Dim, Dim]], *, is_kept: bool = True) -> Iterato
             outer += equations
 
 
+stretched: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("stretched", default=None)
+"""If set, it gets each pair of sizes that broadcast only if they are equal or one is 1."""
+
+
 def assume(left: Dim, right: Dim) -> None:
     """Note that the call is right only if the two sizes turn out equal."""
     if left != right and (equations := _equations.get()) is not None:
@@ -98,6 +102,10 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         for left, right in pairs:
             if sizes.is_capped(left, right) or sizes.is_capped(right, left):
                 assume(left, right)
+            elif (
+                left != right and 1 not in (left, right) and (noted := stretched.get()) is not None
+            ):
+                noted.append((left, right))
         result = tuple(size for size in reversed(joined) if size is not None)
     return result
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 _serials = itertools.count()
 
@@ -151,6 +152,32 @@ def _sort_key(size: Dim) -> tuple:
 def _polynomial(terms: Mapping[Monomial, int]) -> Dim:
     terms = {monomial: count for monomial, count in terms.items() if count}
     return Size(terms) if terms.keys() - {()} else terms.get((), 0)
+
+
+def substituted(size: Dim, values: Mapping[Variable, Dim]) -> Dim:
+    """Return `size` with `values` in the places of those variables."""
+
+    def of(factor: Factor) -> Dim:
+        if isinstance(factor, Variable):
+            return substituted(values[factor], values) if factor in values else _of(factor)
+        first, *rest = (substituted(operand, values) for operand in factor.operands)
+        if factor.operator == "floor-quotient":
+            return first // rest[0] if rest[0] != 0 else _of(factor)
+        if factor.operator == "broadcast":
+            return reduce(
+                lambda a, b: a if (both := broadcast(a, b)) is None else both, rest, first
+            )
+        return (minimum if factor.operator == "min" else maximum)(first, *rest)
+
+    return sum(product([count, *map(of, factors)]) for factors, count in _terms(size).items())
+
+
+def factors_in(size: Dim) -> Iterator[Factor]:
+    """Yield the variables and the formulas, and all that is in those."""
+    for factor in itertools.chain.from_iterable(_terms(size)):
+        yield factor
+        for operand in factor.operands if isinstance(factor, Formula) else ():
+            yield from factors_in(operand)
 
 
 def has_size(setting: object) -> bool:

@@ -17,12 +17,13 @@ from eshkol_lang.evaluator.procedures import Library, Transformed
 from eshkol_lang.library import random
 from eshkol_lang.ops import sampling
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, failures, sizes
+from eshkol_lang.tensors import dtypes, failures, sizes, tagged
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import NUMBERS, operand
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.recording import lowered
+from eshkol_lang.transforms.regions import as_one_op
 
 library = Library()
 
@@ -89,7 +90,8 @@ def _batches(arguments: Sequence[Any], axes: Sequence[Any]) -> list[Any]:
     for array in arrays:
         if sizes.differ(array.shape[0], arrays[0].shape[0]):
             message = f"vmap needs one batch size, got {arrays[0].shape[0]} and {array.shape[0]}"
-            raise EshkolError("shape-mismatch", message)
+            label = f"it maps over {type_of(arrays[0])} and {type_of(array)}"
+            raise EshkolError("shape-mismatch", message, label=label)
     return arrays
 
 
@@ -119,15 +121,19 @@ def _call_mapped(
                 for argument, axis in zip(arguments, axes, strict=True)
             ]
             results.append(machine.call(procedure, *given))
-            return [stackable(leaf) for leaf in trees.leaves(results[0], _is_result)]
+            return [stackable(leaf) for leaf in trees.leaves(results[-1], _is_result)]
 
-    if current_handler() is execute:
-        outputs = _in_lanes(run, batches)
-    else:
-        examples = [Abstract(batch.dtype, batch.shape[1:]) for batch in batches]
+    examples = [Abstract(batch.dtype, batch.shape[1:]) for batch in batches]
+    if places.is_checking():
+        outputs = [Abstract(y.dtype, (batches[0].shape[0], *y.shape)) for y in run(examples)]
+    elif current_handler() is not execute:
         outputs = lowered(lambda f, xs: jax.vmap(f)(xs), run, batches, (), examples)
+    elif tagged.owners():
+        outputs = as_one_op("vmap", lambda: _in_lanes(run, batches))
+    else:
+        outputs = _in_lanes(run, batches)
     stacked = (Tensor(_moved(output, 0, out_axis)) for output in outputs)
-    return machine.give(trees.refill(results[0], _is_result, stacked), k)
+    return machine.give(trees.refill(results[-1], _is_result, stacked), k)
 
 
 def _in_lanes(run: Any, batches: Sequence[Any]) -> list[Any]:

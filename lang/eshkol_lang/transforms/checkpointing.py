@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import jaxpr_as_fun
 
 from eshkol_lang import places
+from eshkol_lang.effects.definitions import Effect, Operation
+from eshkol_lang.effects.tensor_ops import as_op
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.expander import invoke, parts
 from eshkol_lang.evaluator.lambdas import expand_function
@@ -22,7 +23,7 @@ from eshkol_lang.transforms import modes, regions
 from eshkol_lang.transforms.regions import RETURN, Region
 
 
-def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+def _recomputed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     """What cannot be traced is run as it is, with the same values and gradients."""
     if current_handler() is execute and (modes.current() or places.is_staging()):
         try:
@@ -30,11 +31,31 @@ def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any])
         except places.TraceStopped:
             return procedure.enter(arguments, k)
         if RETURN in region.pattern:
-            arrays = jax.checkpoint(lambda: jaxpr_as_fun(region.jaxpr)())()
+            arrays = as_op("checkpoint", lambda: jax.checkpoint(lambda: region.arrays())())
             outcome = regions.fill(region.pattern, arrays)
             if not regions.has_failed(outcome):  # Otherwise the code may yet handle its error.
                 return machine.give(regions.perform(outcome)[RETURN].items[1], k)
     return procedure.enter(arguments, k)
+
+
+CHECKPOINTING = Operation(
+    "checkpointing",
+    "Checkpoint",
+    ["thunk"],
+    Primitive("checkpointing", lambda thunk: Transformed(_recomputed, thunk)),
+    doc="`checkpoint` performs this, and then calls what it gives in place of `thunk`.",
+)
+
+
+def _with_arguments(k: Frame, procedure: Procedure, _: Sequence[Any], *arguments: Any) -> Step:
+    return procedure.enter(arguments, k)
+
+
+def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+    thunk = Transformed(_with_arguments, procedure, *arguments, same_parameters=False)
+    return CHECKPOINTING.enter(
+        [thunk], machine.push(k, lambda f, at: machine.apply(f, (), at[PARENT]))
+    )
 
 
 def _checkpointed(value: Any) -> Any:
@@ -59,3 +80,4 @@ def _expand(form: Group, scope: Scope) -> Node:
 
 
 FORMS = {"checkpoint": Special(_expand, value=Primitive("checkpoint", _checkpointed))}
+EFFECT = {"checkpointing": CHECKPOINTING, "Checkpoint": Effect("Checkpoint", [CHECKPOINTING])}

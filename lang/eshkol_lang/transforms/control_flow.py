@@ -7,7 +7,9 @@ outcome. The `if` then runs the remaining turns as one JAX loop.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,12 +17,13 @@ import jax.numpy as jnp
 
 from eshkol_lang import places
 from eshkol_lang.data import Scalar, Tensor, Values
+from eshkol_lang.effects.tensor_ops import as_op, repeated
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.procedures import Closure
 from eshkol_lang.graph.recorder import current_recorder, is_recording
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors import dtypes, failures, tagged
 from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import modes, patterns, regions
@@ -63,6 +66,8 @@ def recur(procedure: Any, arguments: Sequence[Any], loops: Callable[[], Loops], 
     """Return the next step of a call that a procedure makes of itself, while there is a trace."""
     if procedure in (regions.loops_ending(k) or ()):
         return machine.give(regions.Ended(regions.ending(procedure, Values(tuple(arguments)))), k)
+    if checker := places.inspector.get():
+        checker.turned()
     if is_recording() and current_recorder().call_count > _MAX_RECORDED_CALLS:
         raise places.stop(
             f"a loop has not ended after {_MAX_RECORDED_CALLS:,} ops in",
@@ -155,7 +160,7 @@ class _Loop:
             if all(part is self.pattern.get(key) for key, part in wider.items()):
                 break
             self.pattern = wider
-        self.start = regions.take(self.pattern, start)
+        self.start = as_op("loop", lambda: regions.take(self.pattern, start))
 
     def is_worth_rolling(self) -> bool:
         """Not if it is all constants, nor if any exact number but its counter would be traced."""
@@ -169,7 +174,7 @@ class _Loop:
             for slot in slots
             if slot.kind is Ratio or (slot.kind is Scalar and dtypes.is_integer(slot.type.dtype))
         ]
-        is_traced = not all(map(is_constant, self.turn.jaxpr.consts))
+        is_traced = not all(map(is_constant, [*self.turn.jaxpr.consts, *self.turn.captured]))
         return len(exact) == 1 and (is_traced or any(slot.kind is Tensor for slot in slots))
 
     def _is_going(self, arrays: list[Any]) -> Any:
@@ -189,7 +194,8 @@ class _Loop:
     def run(self, turns: int | None) -> Outcome:
         """Only a `scan` has a gradient, but it takes all its turns, and keeps a state for each."""
         active = modes.current()
-        kept = (turns or 0) * sum(array.nbytes + 8 for array in self.start)
+        states = 2 * math.isqrt(turns or 0) if tagged.owners() else turns or 0
+        kept = states * sum(math.prod(x.shape) * x.dtype.itemsize + 8 for x in self.start)
         if turns and active & {"reverse", "unknown"} and kept <= _MAX_KEPT_BYTES:
             return self.scan(turns)
         if "reverse" in active:
@@ -205,10 +211,10 @@ class _Loop:
         )
 
     def scan(self, turns: int) -> Outcome:
-        def step(arrays: list[Any], _: None) -> tuple[list[Any], None]:
-            return jax.lax.cond(self._is_going(arrays), self._next, list, arrays), None
+        def step(arrays: list[Any]) -> list[Any]:
+            return jax.lax.cond(self._is_going(arrays), partial(self._next), list, arrays)
 
-        arrays, _ = jax.lax.scan(step, self.start, length=turns)
+        arrays = repeated(step, self.start, turns)
         message = "this loop went on past the count that its first test gave"
         failures.require(~self._is_going(arrays), jnp.zeros((), int), "loop", message)
         return self._outcome(arrays)

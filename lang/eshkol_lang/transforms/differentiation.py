@@ -17,7 +17,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, Transformed, is_number
-from eshkol_lang.library import elements
+from eshkol_lang.library import draws, elements
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.transforms.lifting import differentiate, is_real
 from eshkol_lang.transforms.points import (
@@ -36,7 +36,7 @@ library = Library()
 shaped_library = Library()
 
 
-def _one_float(name: str, result: Any) -> Any:
+def one_float(name: str, result: Any) -> Any:
     numbers = numbers_of(result)
     if numbers and len(numbers) == 1:
         return numbers[0]
@@ -54,14 +54,15 @@ def _pull_ones(f: Any, inputs: list[Any]) -> Any:
 
 def value_and_slopes(name: str, procedure: Procedure, at: Any) -> Values:
     point = Point(name, at)
-    if table := on_tape(lambda x: _one_float(name, call_at(procedure, x)), point):
+    procedure = draws.estimated(procedure)
+    if table := on_tape(lambda x: one_float(name, call_at(procedure, x)), point):
         return Values((table.result, regrouped(point, table.rows[0])))
     return machine.call(compiled_when_repeated(Transformed(_by_jax, procedure, name)), at)
 
 
 def _by_jax(k: Frame, procedure: Procedure, arguments: Sequence[Any], name: str) -> Step:
     point = Point(name, *arguments)
-    lifted = Lifted(lambda x: _one_float(name, call_at(procedure, x)), point)
+    lifted = Lifted(lambda x: one_float(name, call_at(procedure, x)), point)
     outputs, slopes = differentiate(_pull_ones, "reverse", lifted, point.arrays())
     return machine.give(Values((lifted.value(outputs), point.slopes_from(slopes))), k)
 

@@ -14,12 +14,13 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import as_number, is_number
 from eshkol_lang.library.elements import dtype_of
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors import dtypes, failures, tagged
 from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.transforms import modes, tape, trees
-from eshkol_lang.transforms.recording import Run, Transformation, lowered
+from eshkol_lang.transforms.recording import Run, Transformation, by_types, lowered
+from eshkol_lang.transforms.regions import as_one_op
 
 
 def is_real(leaf: Any) -> bool:
@@ -48,20 +49,24 @@ def differentiate(
     if places.is_tracing(tape.PURPOSE):  # A tape's numbers cannot hold those of a later trace.
         raise places.stop("JAX is needed in")
     with modes.differentiating(mode):
+        if checker := places.inspector.get():
+            with checker.differentiating():
+                return by_types(how, run, inputs, extras)
         if current_handler() is not execute:
             return lowered(how, run, inputs, extras)
-        watched = _Watched(run)
-        result, (failure, primals) = how(
-            watched, *jax.tree.map(jnp.asarray, (list(inputs), *extras))
-        )
-    watched.settle(primals)
-    failures.report(failure)
-    if watched.departure:
-        raise watched.departure
+        if tagged.owners():
+            return as_one_op("gradient", lambda: _by_jax(how, run, inputs, extras))
+        return _by_jax(how, run, inputs, extras)
+
+
+def _by_jax(how: Transformation, run: Run, inputs: Sequence[Any], extras: Sequence[Any]) -> Any:
+    watched = Watched(run)
+    result, (failure, primals) = how(watched, *jax.tree.map(jnp.asarray, (list(inputs), *extras)))
+    watched.finish(failure, primals)
     return result
 
 
-class _Watched:
+class Watched:
     """A function may store a traced value outside itself, as when it logs its loss.
 
     Such a value must not outlive the trace, so it becomes a result, and is then put in its place.
@@ -107,13 +112,16 @@ class _Watched:
             else:
                 waiting += _parts(value)
 
-    def settle(self, primals: Sequence[Any]) -> None:
+    def finish(self, failure: failures.Failure | None, primals: Sequence[Any]) -> None:
         for value, array in zip(self.stored, primals, strict=True):
             value.array = array
         for place in self.journal:
             place.restore(
                 [as_number(x.array) if type(x) is Scalar else x for x in place.contents()]
             )
+        failures.report(failure)
+        if self.departure:
+            raise self.departure
 
 
 def _parts(value: Any) -> Sequence[Any]:

@@ -38,8 +38,12 @@ def with_floats_loose(arguments: Sequence[Any]) -> list[Any]:
 
 @dataclass
 class History:
-    """The numbers for which one procedure was compiled last, and how often each has changed."""
+    """The numbers for which one procedure was compiled last, and how often each has changed.
 
+    `operations` are those that its traces have performed.
+    """
+
+    operations: set[Any] = field(default_factory=set)
     numbers: list[Any] = field(default_factory=list)
     changes: Counter[int] = field(default_factory=Counter)
     loose: set[int] = field(default_factory=set)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
@@ -13,16 +13,29 @@ Mode = Literal["forward", "reverse", "unknown", "training"]
 "training" goes with "reverse" in a step of `train`. As a mode, it is part of every cache key.
 """
 
-_modes: ContextVar[frozenset[Mode]] = ContextVar("modes", default=frozenset())
+_modes: ContextVar[tuple[Mode, ...]] = ContextVar("modes", default=())
 
 
 def current() -> frozenset[Mode]:
-    return _modes.get()
+    return frozenset(_modes.get())
+
+
+def depth() -> int:
+    return len(_modes.get())
+
+
+def differentiating(mode: Mode) -> AbstractContextManager[None]:
+    return _being((*_modes.get(), mode))
+
+
+def suspended() -> AbstractContextManager[None]:
+    """For code through which no gradient will be taken."""
+    return _being(tuple(mode for mode in _modes.get() if mode == "training"))
 
 
 @contextmanager
-def differentiating(mode: Mode) -> Iterator[None]:
-    token = _modes.set(_modes.get() | {mode})
+def _being(modes: tuple[Mode, ...]) -> Iterator[None]:
+    token = _modes.set(modes)
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from eshkol_lang import ops
+from eshkol_lang import ops, places
 from eshkol_lang.data import List, Record, Scalar, Tensor, Vector, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
@@ -82,7 +82,10 @@ class Point:
 
     def traced(self, arrays: Iterable[Any]) -> Any:
         pairs = zip(self.variables, arrays, strict=True)
-        return self.moved_to((Tensor if isinstance(v, Tensor) else Scalar)(a) for v, a in pairs)
+        tree = self.moved_to((Tensor if isinstance(v, Tensor) else Scalar)(a) for v, a in pairs)
+        if checker := places.inspector.get():
+            checker.lend(trees.leaves(tree, is_numeric))
+        return tree
 
     def slopes(self, values: Iterable[Any]) -> Any:
         """Return the tree with `values` for its variables, and `#f` where there is no gradient."""

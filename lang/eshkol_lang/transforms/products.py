@@ -13,6 +13,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, Transformed, wrong_count
 from eshkol_lang.syntax.writer import mention
+from eshkol_lang.tensors import tagged
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of, differentiate, is_real, like
@@ -66,7 +67,7 @@ def _vjp(f: Procedure, point: Any, cotangent: Any = None) -> Values:
     """
     at = Point("vjp", point)
     lifted = Lifted(lambda x: call_at(f, x), at)
-    if current_handler() is not execute:
+    if current_handler() is not execute or tagged.owners():
         result, pullback = call_at(f, point), Transformed(_pull_again, f, point)
     else:
         outputs, pull = differentiate(_linearize, "reverse", lifted, at.arrays())

@@ -38,7 +38,7 @@ _RAISED = ("error", "raised", "loop")
 
 
 @dataclass(frozen=True)
-class _Fork:
+class Fork:
     test: Abstract
     sides: tuple[Start, Start]
     entered: Entered
@@ -63,7 +63,7 @@ class _Walk:
     meaning: Callable[[_Leaf], Any]
     running: tuple[Closure, ...] = ()
 
-    def __call__(self, node: _Fork | _Leaf) -> Any:
+    def __call__(self, node: Fork | _Leaf) -> Any:
         if isinstance(node, _Leaf):
             if node.end is not RETURN and node.end not in self.running:
                 raise places.stop("a loop that only some of its turns go on with stands in")
@@ -80,19 +80,19 @@ class _Walk:
 
 def branch(test: Abstract, then: Start, otherwise: Start, entered: Entered, k: Frame) -> Step:
     """Return the next step of an `if` whose test is abstract."""
-    fork = _Fork(test, (then, otherwise), entered)
+    fork = Fork(test, (then, otherwise), entered)
     if regions.loops_ending(k) is not None:
         return machine.give(fork, k)
     return machine.give(_Walk(lambda leaf: leaf.payload)(fork), k)
 
 
-def _explore(start: Start, loops: Entered) -> _Fork | _Leaf:
+def _explore(start: Start, loops: Entered) -> Fork | _Leaf:
     """Run up to the first fork or leaf."""
     result = regions.run_inside(start, list(loops))
     if isinstance(result, regions.Ended):
         ((procedure, ending),) = result.ends.items()
         return _Leaf(procedure, ending.items[1])
-    return result if isinstance(result, _Fork) else _Leaf(RETURN, result)
+    return result if isinstance(result, Fork) else _Leaf(RETURN, result)
 
 
 @contextmanager
@@ -107,7 +107,7 @@ def _undone() -> Iterator[places.Trace]:
             place.restore(contents)
 
 
-def _ends(node: _Fork | _Leaf) -> set[Any]:
+def _ends(node: Fork | _Leaf) -> set[Any]:
     if isinstance(node, _Leaf):
         return {node.end}
     return {end for side in node.sides for end in _ends_of(side, node.entered)}
@@ -229,7 +229,7 @@ class _Loop:
         if procedure.code.plain_count < 0 or Box in map(type, entered[procedure]):
             raise places.stop("a loop whose own variables are optional or assigned stands in")
 
-    def _enter(self, arguments: Values) -> _Fork | _Leaf:
+    def _enter(self, arguments: Values) -> Fork | _Leaf:
         with _undone() as trace:
             graph, known = current_recorder().graph, len(current_recorder().graph.nodes)
             node = _explore(lambda k: self.procedure.enter(arguments.items, k), self.entered)
@@ -239,16 +239,16 @@ class _Loop:
                 raise places.stop("a loop changes something before its test in", hint)
         return node
 
-    def _test(self, node: _Fork | _Leaf) -> tuple[Abstract, int | None]:
+    def _test(self, node: Fork | _Leaf) -> tuple[Abstract, int | None]:
         """Return whether a turn may go on, and the side that does if the other never does."""
-        if isinstance(node, _Fork):
+        if isinstance(node, Fork):
             # A later turn of an inner loop may go on with this one, though its first does not.
             leaving = {RETURN, *self.entered} - {self.procedure}
             goes_on = [not _ends_of(side, node.entered) <= leaving for side in node.sides]
             is_own = next(iter(node.entered)) is self.procedure
             if is_own and goes_on[0] != goes_on[1]:
                 return (node.test, 0) if goes_on[0] else (ops.logical_not(node.test), 1)
-        return control.truth(isinstance(node, _Fork) or node.end is self.procedure), None
+        return control.truth(isinstance(node, Fork) or node.end is self.procedure), None
 
     def result(self) -> Any:
         going, _ = self._test(self._enter(self.start.value))
@@ -298,7 +298,7 @@ class _Loop:
             return Values((False, arguments))
 
         node = self._enter(arguments)
-        if isinstance(node, _Fork) and (side := self._test(node)[1]) is not None:
+        if isinstance(node, Fork) and (side := self._test(node)[1]) is not None:
             start, entered = node.sides[side], node.entered
         else:
             start, entered = (lambda k: self.procedure.enter(arguments.items, k)), self.entered
@@ -316,7 +316,7 @@ def watch_for_failures() -> Callable[[], None] | None:
 
     A graph cannot handle an error, so it refuses a body that may fail when the graph runs.
     """
-    if not is_recording() and not places.is_tracing("exported"):
+    if places.is_checking() or not (is_recording() or places.is_tracing("exported")):
         return None
     hint = "test for the fault with if, in place of guard"
     refusal = places.stop("a handler waits for an error that a tensor decides in", hint)

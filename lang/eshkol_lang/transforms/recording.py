@@ -6,15 +6,17 @@ symbolic sizes. The resulting jaxpr is then lowered to calls of ops, which the h
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from eshkol_lang import places
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.ops.inference import abstracted, infer
-from eshkol_lang.tensors import failures, rules
+from eshkol_lang.tensors import failures, rules, tagged
 from eshkol_lang.tensors.abstract import Abstract, as_abstract
 from eshkol_lang.tensors.op import Call, compute, current_handler, handling
 from eshkol_lang.tensors.sizes import Dim, Size
@@ -80,6 +82,8 @@ def lowered(
     examples: list[Abstract] | None = None,
 ) -> Any:
     """Return the abstract tensors that `how` makes of `run`, which sees the like of `examples`."""
+    if tagged.owners():
+        raise places.stop("reverse-mode meets gradient or vmap in", "use gradient in its place")
     recording = _Recording(run, examples or [Abstract(x.dtype, x.shape) for x in inputs])
     operands, layout = jax.tree.flatten((recording.captured, list(inputs), *extras))
     batch = [(inputs[0].shape[0], x.shape[0]) for x in inputs] if examples else []
@@ -110,3 +114,28 @@ def lowered(
         ) from None
     results = Lowering(symbols).evaluate(jaxpr, [*map(as_abstract, operands)])
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def by_types(how: Transformation, run: Run, inputs: Sequence[Any], extras: Sequence[Any]) -> Any:
+    """Return abstract tensors of the types that `how` makes of `run`, and differentiate nothing.
+
+    JAX sees a function that gives zeros, and for each free size a number that no fixed one is.
+    """
+    outputs = run([Abstract(x.dtype, x.shape) for x in inputs])
+    given = [list(inputs), *extras]
+    every = [size for x in (*jax.tree.leaves(given), *outputs) for size in x.shape]
+    unused = (number for number in itertools.count(2) if number not in every)
+    numbers = {size: next(unused) for size in dict.fromkeys(every) if isinstance(size, Size)}
+    sizes = {number: size for size, number in numbers.items()}
+
+    def fixed(x: Any) -> Any:
+        return jax.ShapeDtypeStruct(tuple(numbers.get(size, size) for size in x.shape), x.dtype)
+
+    def zeros(_: list[Any]) -> tuple[list[Any], None]:
+        return [jnp.zeros(x.shape, x.dtype) for x in map(fixed, outputs)], None
+
+    try:
+        found = jax.eval_shape(lambda *xs: how(zeros, *xs)[0], *jax.tree.map(fixed, given))
+    except (TypeError, ValueError):
+        raise places.stop("a direction has sizes that may differ from its point's in") from None
+    return jax.tree.map(lambda x: Abstract(x.dtype, tuple(sizes.get(n, n) for n in x.shape)), found)

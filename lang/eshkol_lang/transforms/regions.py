@@ -17,11 +17,12 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
 from eshkol_lang import places
-from eshkol_lang.data import Scalar, Values
+from eshkol_lang.data import Scalar, Tensor, Values
+from eshkol_lang.effects.tensor_ops import as_op
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import DATA, Frame, Procedure, Step
-from eshkol_lang.tensors import failures
+from eshkol_lang.tensors import failures, tagged
 from eshkol_lang.tensors.abstract import concrete
 from eshkol_lang.transforms import patterns
 from eshkol_lang.transforms.patterns import ABSENT
@@ -144,10 +145,13 @@ class Region:
         types = [slot.type for part in self._given.values() for slot in patterns.slots(part)]
         with nested():
             shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
-            self.jaxpr = jax.make_jaxpr(self._trace)(shapes)
+            self.jaxpr, self.captured = tagged.closed_over(self._trace, shapes)
+
+    def arrays(self, given: Sequence[Any] = ()) -> list[Any]:
+        return jaxpr_as_fun(self.jaxpr)(*given, *map(jnp.asarray, self.captured))
 
     def run(self, arrays: Sequence[Any] = ()) -> Outcome:
-        return fill(self.pattern, jaxpr_as_fun(self.jaxpr)(*arrays))
+        return fill(self.pattern, self.arrays(arrays))
 
     def _trace(self, arrays: list[Any]) -> list[Any]:
         journal: places.Journal = {}
@@ -185,7 +189,25 @@ def _too_deep() -> places.TraceStopped:
 def choose(test: Any, first: Region, second: Region) -> Outcome:
     """Return the outcome of `first` where the traced `test` holds, and else of `second`."""
     pattern = unify(first.pattern, second.pattern)
-    arrays = jax.lax.cond(
-        test, lambda: take(pattern, first.run()), lambda: take(pattern, second.run())
-    )
-    return fill(pattern, arrays)
+
+    def chosen() -> list[Any]:
+        return jax.lax.cond(
+            test, lambda: take(pattern, first.run()), lambda: take(pattern, second.run())
+        )
+
+    return fill(pattern, as_op("if", chosen))
+
+
+def as_one_op(name: str, compute: Callable[[], Any]) -> Any:
+    """Return the arrays of JAX code that calls back into Eshkol, which may draw or assign."""
+    layouts = []
+
+    def start(_: Outcome, k: Frame) -> Step:
+        leaves, layout = jax.tree.flatten(compute())
+        layouts.append(layout)
+        return machine.give(Values(tuple(map(Tensor, leaves))), k)
+
+    region = Region(start)
+    if RETURN not in (ends := perform(fill(region.pattern, as_op(name, region.arrays)))):
+        raise places.stop("every path fails in")
+    return jax.tree.unflatten(layouts[-1], [x.array for x in ends[RETURN].items[1].items])

@@ -15,6 +15,8 @@ from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
 from eshkol_lang.data import List, Scalar, Tensor, Values, make_list
+from eshkol_lang.effects import stack
+from eshkol_lang.effects.tensor_ops import BoundOp
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.expander import Definer, definer, expand, invoke, malformed, parts
@@ -24,7 +26,7 @@ from eshkol_lang.evaluator.procedures import Closure, Library, Transformed
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
 from eshkol_lang.syntax.forms import Group, Name
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import failures
+from eshkol_lang.tensors import failures, tagged
 from eshkol_lang.tensors.abstract import concrete, is_constant
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import modes, trees
@@ -62,13 +64,18 @@ def _copied(arguments: Sequence[Any]) -> Any:
 
 
 class _Call:
-    """One call of a procedure that has a rule, as functions of its traced arrays."""
+    """One call of a procedure that has a rule, as functions of its traced arrays.
+
+    Whenever JAX runs them, they have the `handlers` of the call.
+    """
 
     def __init__(self, procedure: Procedure, rule: Procedure, arguments: Sequence[Any]) -> None:
         self.procedure, self.rule, self.name = procedure, rule, f"the rule of {procedure.name}"
         self.arguments = _copied(arguments)
         self.variables = trees.leaves(self.arguments, _is_traced)
         self.result: Any = None
+        self.handlers = stack.top.get()
+        self.known: tuple[list[Any], Any] | None = None
 
     def _is_variable(self, leaf: Any) -> bool:
         return any(leaf is variable for variable in self.variables)
@@ -77,7 +84,9 @@ class _Call:
         return trees.refill(self.arguments, self._is_variable, map(like, self.variables, arrays))
 
     def value(self, *arrays: Any) -> tuple[list[Any], Any]:
-        with _sealed(given := self._given(arrays)):
+        if self.known:
+            return self.known
+        with stack.using(self.handlers), _sealed(given := self._given(arrays)):
             self.result, failure = failures.collect(lambda: machine.call(self.procedure, *given))
         leaves = trees.leaves(self.result, is_numeric)
         if not all(map(is_real, leaves)):
@@ -91,7 +100,7 @@ class _Call:
     def _apply_rule(
         self, arguments: Sequence[Any], read: Callable[[Any], list[Any]], models: Sequence[Any]
     ) -> list[Any]:
-        with _sealed(make_list(arguments)):
+        with stack.using(self.handlers), _sealed(make_list(arguments)):
             result, failure = failures.collect(lambda: machine.call(self.rule, *arguments))
         try:
             pairs = zip(read(result), models, strict=True)
@@ -207,7 +216,7 @@ def _call_with_rule(
     if (uses := _uses.get()) is not None:
         whole = Transformed(_call_with_rule, procedure, rule, pulls)
         uses.append(Use(procedure, whole, _copied(arguments), _span_of(rule)))
-    if current_handler() is not execute and modes.current():
+    if current_handler() is not execute and modes.current() and not places.is_checking():
         message = f"a gradient through the custom rule of {procedure.name} cannot be exported"
         raise EshkolError(
             "unsupported", message, hint="export a function that calls the rule itself"
@@ -219,9 +228,17 @@ def _call_with_rule(
         function = _with_pullback(call)
     else:
         function = _with_pushforward(call, call.push_by_transposing if pulls else call.push)
-    with _refusing_closures(call.name):
-        outputs, failure = function(*(variable.array for variable in call.variables))
-    failures.report(failure)
+
+    def run(arrays: list[Any]) -> list[Any]:
+        with _refusing_closures(call.name), tagged.owned_by():
+            outputs, failure = function(*map(jnp.asarray, arrays))
+        failures.report(failure)
+        if is_taped and not call.known:  # A tape runs it again, but must not repeat its effects.
+            call.known = jax.lax.stop_gradient(outputs), None
+        return outputs
+
+    is_taped, arrays = bool(tagged.owners()), [variable.array for variable in call.variables]
+    outputs = BoundOp(procedure.name, run, len(arrays), composite=True).on(arrays)
     return machine.give(call.returned(outputs), k)
 
 

@@ -90,7 +90,7 @@ def _real(number: Any) -> Any:
 
 def attempt(differentiate: Callable[[], Result]) -> Result | None:
     """Return what `differentiate` gives, or None, with nothing changed, if a tape will not do."""
-    if places.is_staging():
+    if places.is_staging() or places.is_checking():
         return None
     try:
         with places.tracing(PURPOSE):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from eshkol_lang import ops, places
 from eshkol_lang.data import List, Tensor, Values, make_list
+from eshkol_lang.effects.tensor_ops import as_op
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
@@ -124,7 +127,11 @@ def _rolled(turn: Turn, states: list[Any], arrays: list[Any], reverse: bool) -> 
         outcome = region.run([*carried, *rows])
         return regions.take(pattern, outcome), [x.array for x in outcome[RETURN].items[1].items]
 
-    last, stacked = jax.lax.scan(body, regions.take(pattern, start), arrays, reverse=reverse)
+    def scanned() -> Any:
+        rows = [*map(jnp.asarray, arrays)]
+        return jax.lax.scan(partial(body), regions.take(pattern, start), rows, reverse=reverse)
+
+    last, stacked = as_op("scan", scanned)
     ends = regions.perform(regions.fill(pattern, last))
     return [*ends[carrier].items[1].items, *map(Tensor, stacked)]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import jax
@@ -16,14 +16,19 @@ from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
 from eshkol_lang.data import Record, Scalar, Tensor, Values
+from eshkol_lang.effects import stack
+from eshkol_lang.effects.definitions import Operation
+from eshkol_lang.effects.stack import Entry
+from eshkol_lang.effects.tensor_ops import TENSOR_OP
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.branching import Ratio
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number, code_of
-from eshkol_lang.tensors import failures
+from eshkol_lang.library import devices
+from eshkol_lang.tensors import failures, tagged
 from eshkol_lang.tensors.op import current_handler, execute, is_observed
-from eshkol_lang.transforms import modes, trees
+from eshkol_lang.transforms import handled, modes, trees
 from eshkol_lang.transforms.loosening import History, with_floats_loose
 from eshkol_lang.transforms.survey import Survey
 
@@ -45,7 +50,7 @@ def _why_interpreted(procedure: Procedure, *arguments: Any) -> Any:
     places.before_effect("why-interpreted")
     if isinstance(procedure, Transformed) and procedure.act is _call_compiled:
         procedure = procedure.procedure
-    _, program = _compiled(procedure, arguments)
+    program = _prepared(procedure, arguments).program
     if isinstance(program, _Program):
         return False
     return f"{program.span}: {program.message}" if program.span else program.message
@@ -57,14 +62,15 @@ def compiled_when_repeated(procedure: Procedure) -> Procedure:
 
 
 def _can_compile() -> bool:
-    return current_handler() is execute and not places.is_tracing() and not is_observed()
+    is_watched = is_observed() or tagged.owners()
+    return current_handler() is execute and not places.is_tracing() and not is_watched
 
 
 def _call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     if _can_compile():
-        survey, program = _compiled(procedure, arguments)
+        survey, program, _, entries = _prepared(procedure, arguments)
         if isinstance(program, _Program) and (result := program.call(survey)) is not _FAILED:
-            return machine.give(result, k)
+            return machine.give(handled.unpacked(result, entries), k)
     return procedure.enter(arguments, k)
 
 
@@ -103,7 +109,7 @@ class _Program:
         assert survey is not None
         originals = [variable.array for variable in survey.variables]
         try:
-            with places.tracing("compiled", staged=True) as trace:
+            with places.tracing("compiled", staged=True) as trace, handled.without_handlers():
                 for variable, array in zip(survey.variables, arrays, strict=True):
                     variable.array = array
                 trace.writable.update(v for v in survey.variables if isinstance(v, Tensor))
@@ -148,7 +154,8 @@ class _Program:
         self._survey = survey  # JAX traces again for an array of another kind or device.
         variables: list[Any] = survey.variables
         try:
-            arrays, written, failure = self._function([variable.array for variable in variables])
+            with devices.placed([variable.array for variable in variables]) as given:
+                arrays, written, failure = self._function(given)
             failures.report(failure)
         except (EshkolError, UnexpectedTracerError):
             return _FAILED
@@ -162,38 +169,55 @@ class _Program:
         return self._build(made, survey.objects)
 
 
-_programs: OrderedDict[Hashable, _Program | EshkolError] = OrderedDict()
+class _Attempt(NamedTuple):
+    """A call's program, or why it has none. Its trace performed `operations`."""
+
+    survey: Survey
+    program: _Program | EshkolError
+    operations: set[Operation]
+    entries: Sequence[Entry] = ()
+
+
+_programs: OrderedDict[Hashable, tuple[_Program | EshkolError, set[Operation]]] = OrderedDict()
 _histories: WeakKeyDictionary[Any, History] = WeakKeyDictionary()
 
 
-def _compiled(
-    procedure: Procedure, arguments: Sequence[Any]
-) -> tuple[Survey, _Program | EshkolError]:
-    """Return the call's program, or why it has none. A number is fixed only if it has to be."""
+def _prepared(procedure: Procedure, arguments: Sequence[Any]) -> _Attempt:
+    """A call is compiled with only the handlers that it needs, so others may change at no cost."""
     history = _histories.setdefault(code_of(procedure) or procedure, History())
+    while True:
+        entries = handled.handlers_of({TENSOR_OP, *history.operations})
+        attempt = _compiled(*handled.packed(procedure, arguments, entries), history)
+        if set(handled.handlers_of(attempt.operations)) <= set(entries):
+            return attempt._replace(entries=entries)
+        history.operations |= attempt.operations
+
+
+def _compiled(procedure: Procedure, arguments: Sequence[Any], history: History) -> _Attempt:
+    """A number is fixed only if it has to be."""
     if history.loose:
-        survey = Survey(procedure, history.loosened(arguments))
-        if isinstance(program := _program_for(survey), _Program):
-            return survey, program
+        attempt = _attempt(Survey(procedure, history.loosened(arguments)))
+        if isinstance(attempt.program, _Program):
+            return attempt
     survey = Survey(procedure, with_floats_loose(arguments))
     if survey.key not in _programs:
         history.note(arguments)
-    if isinstance(program := _program_for(survey), places.NeedsConstant):
-        survey = Survey(procedure, arguments)
-        program = _program_for(survey)
-    return survey, program
+    if isinstance((attempt := _attempt(survey)).program, places.NeedsConstant):
+        return _attempt(Survey(procedure, arguments))
+    return attempt
 
 
-def _program_for(survey: Survey) -> _Program | EshkolError:
+def _attempt(survey: Survey) -> _Attempt:
     if survey.reaches_continuation:
-        return EshkolError("untraceable", "it refers to a continuation")
-    program = _programs.get(survey.key)
-    if program is None:
+        return _Attempt(survey, EshkolError("untraceable", "it refers to a continuation"), set())
+    if (known := _programs.get(survey.key)) is None:
+        operations: set[Operation] = set()
         try:
-            program = _Program(survey)
+            with stack.listening(operations.add):
+                known = _Program(survey), operations
         except EshkolError as error:
-            program = error.with_traceback(None)
-        _programs[survey.key] = program
+            known = error.with_traceback(None), operations
+        _programs[survey.key] = known
         if len(_programs) > _CACHE_SIZE:
             _programs.popitem(last=False)
-    return program
+    return _Attempt(survey, *known)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from eshkol_lang.data import Pair, Record, Scalar, Tensor, Values
+from eshkol_lang.data import Moved, Pair, Record, Scalar, Tensor, Values
 from eshkol_lang.evaluator.machine import Continuation, Procedure
 from eshkol_lang.evaluator.procedures import Closure, Transformed
 from eshkol_lang.evaluator.scope import Cell
@@ -48,7 +48,7 @@ class Survey:
         self.reaches_continuation = False
         key = self._describe([random.generator(), procedure, *arguments])
         precision = dtypes.in_effect(dtypes.F32), dtypes.in_effect(dtypes.F64)
-        self.key = len(arguments), precision, modes.current(), *key
+        self.key = len(arguments), precision, modes.current(), modes.depth(), *key
 
     def _describe(self, waiting: list[Any]) -> list[Any]:
         key: list[Any] = []
@@ -57,6 +57,8 @@ class Survey:
             kind = type(value)
             if id(value) in positions:
                 key.append(positions[id(value)])
+            elif kind is Tensor and type(value.array) is Moved:
+                key.append(Moved)
             elif kind is Tensor or kind is Scalar:
                 positions[id(value)] = len(objects)
                 objects.append(value)
@@ -69,6 +71,6 @@ class Survey:
                 key.append((kind, description))
                 waiting += parts
             else:
-                self.reaches_continuation |= kind is Continuation
+                self.reaches_continuation |= isinstance(value, Continuation)
                 key.append((kind, repr(value) if kind in (float, complex) else value))
         return key

@@ -64,7 +64,8 @@ def _dispatch(k: Frame, clauses: Any, arguments: Any) -> Step:
 @library.control("call/cc", "call-with-current-continuation")
 def _call_cc(k: Frame, procedure: Procedure) -> Step:
     """The result of `procedure` on the continuation: a procedure that returns from this call."""
-    return procedure.enter([machine.Continuation(k)], k)
+    continuation = machine.Continuation(k)
+    return procedure.enter([continuation], continuation.k)
 
 
 @library.define("values")

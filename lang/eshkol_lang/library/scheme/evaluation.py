@@ -67,7 +67,8 @@ def _report_environment(module: Module) -> Primitive:
 def _load(module: Module) -> Control:
     def load(k: Frame, path: str) -> Step:
         """Run a file's forms at this module's top level. It is found as `require` would find it."""
-        places.before_effect("load")
+        if not places.is_checking():
+            places.before_effect("load")
         interpreter, loader = module.interpreter, site.span.source if site.span else module.source
         if (name := path.removesuffix(".esk")) in interpreter.builtin_names() and (
             loader.library or not interpreter.find_source(name, loader)

@@ -10,7 +10,7 @@ from eshkol_lang import ops
 from eshkol_lang.data import Scalar, Tensor, Vector
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.procedures import Library
-from eshkol_lang.library import elements, random
+from eshkol_lang.library import draws, elements
 from eshkol_lang.library.tensor.operands import COLLECTIONS, converted, real, sizes_of, whole
 from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.sizes import Size
@@ -71,15 +71,15 @@ def constructors(default: dtypes.DType, *, has_rank_zero: bool) -> Library:
         is_last = ops.equal(ops.arange(0, count, dtype=dtypes.I64), gaps)
         return Tensor(ops.cast(ops.where(is_last, last, numbers), dtype))
 
-    @library.define("rand")
+    @library.define("rand", row=["Random"])
     def rand(*shape: Any, dtype: Any = default, key: Tensor | None = None) -> Tensor:
         """Draws from 0 up to just before 1."""
-        return random.uniform(sizes_of("rand", shape), dtype=dtype, key=key)
+        return draws.uniform(sizes_of("rand", shape), dtype=dtype, key=key)
 
-    @library.define("randn")
+    @library.define("randn", row=["Random"])
     def randn(*shape: Any, dtype: Any = default, key: Tensor | None = None) -> Tensor:
         """Draws from the standard normal distribution."""
-        return random.normal(sizes_of("randn", shape), dtype=dtype, key=key)
+        return draws.normal(sizes_of("randn", shape), dtype=dtype, key=key)
 
     return library
 

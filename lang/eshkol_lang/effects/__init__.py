@@ -1,0 +1,1 @@
+"""Algebraic effects: operations, their handlers, and tensor ops as one such operation."""

@@ -1,0 +1,1 @@
+"""Types in annotations: reading them, and holding values to them."""
