@@ -11,12 +11,13 @@ import typer
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli import convert, describe, fmt, repl, run, train, verify
+from eshkol_port.cli import check, convert, describe, fmt, repl, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "import": convert.import_,
     "run": run.run,
+    "check": check.check,
     "verify": verify.verify,
     "train": train.train,
     "export": convert.export,

@@ -9,7 +9,16 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import EshkolError, counted, listing
-from eshkol_port.cli.options import Allow, Folder, Force, Inputs, Ops, flag, open_model, read_inputs
+from eshkol_port.cli.options import (
+    Allow,
+    Folder,
+    Force,
+    Inputs,
+    Ops,
+    flag,
+    open_checked,
+    read_inputs,
+)
 from eshkol_port.cli.terminal import FAILED, note, quietly, show
 
 if TYPE_CHECKING:
@@ -74,7 +83,7 @@ def export(
     """Write a model, as its source now defines it, in another format."""
     if inputs and not verify:
         raise EshkolError("usage", "--inputs is only for --verify")
-    model = open_model(folder, allow)
+    model = open_checked(folder, allow)
     if verify:
         from eshkol_port.verification.round_trip import export_portable_verified, export_verified
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import eshkol_port
-from eshkol_port.cli.terminal import quietly
+from eshkol_lang.errors import EshkolError
+from eshkol_port.cli.terminal import quietly, tell
 
 if TYPE_CHECKING:
     from eshkol_port import Model
@@ -36,6 +37,30 @@ Allow = Annotated[
         metavar="files,python,c", help="What the model's source may use.", show_default=False
     ),
 ]
+
+
+def is_program(path: Path) -> bool:
+    try:
+        return path.suffix.lower() in (".esk", ".scm") and not path.is_dir()
+    except OSError as error:
+        raise EshkolError("file", f"cannot read {path}: {error.strerror}") from None
+
+
+def permissions(allow: str) -> list[str]:
+    return allow.replace(",", " ").split()
+
+
+def open_checked(folder: Path, allow: str) -> Model:
+    """Open a model unless `check` finds errors in it. All of them are shown."""
+    from eshkol_port.model.checking import check_folder
+
+    with quietly():
+        errors = check_folder(folder, permissions(allow)).of("error")
+    for error in errors[:-1]:
+        tell(f"{error}\n")
+    if errors:
+        raise errors[-1]
+    return open_model(folder, allow)
 
 
 def open_model(folder: Path, allow: str) -> Model:

@@ -9,7 +9,7 @@ import typer
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Force, open_model, read_inputs
+from eshkol_port.cli.options import Allow, Force, is_program, open_checked, read_inputs
 from eshkol_port.cli.terminal import quietly, show, show_table
 
 
@@ -28,7 +28,7 @@ def run(
     allow: Allow = "",
 ) -> None:
     """Run a model on arrays, or run an Eshkol program."""
-    if _is_folder(target) or target.suffix.lower() not in (".esk", ".scm"):
+    if not is_program(target):
         _run_model(target, inputs, output, force, allow)
     elif inputs or output:
         message = f"{target} is run as a program, which takes no --inputs or --output"
@@ -37,21 +37,14 @@ def run(
         _run_program(target)
 
 
-def _is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except OSError as error:
-        raise EshkolError("file", f"cannot read {path}: {error.strerror}") from None
-
-
 def _run_program(path: Path) -> None:
     import jax
 
     from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk, read_file
-    from eshkol_port.model.folder import is_model_folder
+    from eshkol_port.model.folder import is_model_source
 
     # A model's source has no authority, even when it is named as a program.
-    allow = () if is_model_folder(path.parent) and path.name == "model.esk" else PERMISSIONS
+    allow = () if is_model_source(path) else PERMISSIONS
     interpreter = Interpreter(registry.installed(), allow=allow, find_source=find_on_disk)
     with jax.enable_x64(True):
         raise typer.Exit(interpreter.run_program(read_file(path)))
@@ -69,7 +62,7 @@ def _run_model(
 
     if output:
         check_file(output, force=force)
-    model = open_model(folder, allow)
+    model = open_checked(folder, allow)
     if inputs is None and model.input_names:
         hint = f"pass --inputs IN.npz, holding {listing(model._program.inputs)}"
         raise EshkolError("input", "the model's inputs are missing", hint=hint)

@@ -9,7 +9,7 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import counted
-from eshkol_port.cli.options import Allow, Folder, Force, Seed, open_model
+from eshkol_port.cli.options import Allow, Folder, Force, Seed, open_checked
 from eshkol_port.cli.terminal import note, progress_bar, quietly, show
 
 
@@ -56,7 +56,7 @@ def train(
     from eshkol_port.model.folder import check_target
 
     check_target(output, force=force)
-    model, arrays = open_model(folder, allow), read_npz(data)
+    model, arrays = open_checked(folder, allow), read_npz(data)
     with quietly(), progress_bar("step") as update:
         training = eshkol_port.train(
             model,

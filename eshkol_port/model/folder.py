@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,15 @@ def is_model_folder(folder: Path) -> bool:
     return (folder / SOURCE_FILE).is_file() and (folder / PROVENANCE_FILE).is_file()
 
 
+def is_model_source(path: Path) -> bool:
+    return path.name == SOURCE_FILE and is_model_folder(path.parent)
+
+
 def check_target(folder: Path, *, force: bool) -> None:
     output.check_folder(folder, force=force, replaceable=is_model_folder)
 
 
-def read_folder(folder: Path) -> Port:
+def read_folder(folder: Path, read: Callable[[Path], Mapping[str, Any]] = read_safetensors) -> Port:
     if not folder.is_dir():
         if folder.exists():
             message = f"{folder} is a file, and not a model folder"
@@ -42,7 +47,7 @@ def read_folder(folder: Path) -> Port:
     sources = {
         path.relative_to(folder).as_posix(): read_file(path).text for path in _sources(folder)
     }
-    return Port(sources, read_safetensors(folder / WEIGHTS_FILE), provenance)
+    return Port(sources, read(folder / WEIGHTS_FILE), provenance)
 
 
 def _sources(folder: Path) -> list[Path]:

@@ -15,7 +15,7 @@ from eshkol_lang.errors import EshkolError, Source, counted, listing, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import exports
 from eshkol_lang.evaluator.procedures import Closure, boxed, is_number
-from eshkol_lang.evaluator.scope import Cell
+from eshkol_lang.evaluator.scope import Cell, Module
 from eshkol_lang.graph.control import as_one_value
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.graph.recorder import recording
@@ -64,8 +64,8 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _fields(f"{name}.{field}" if name else field, item)
 
 
-class Program:
-    """`folder` is only what messages call the place of the sources."""
+class Sources:
+    """An interpreter for a model's files. `folder` is only what messages call their place."""
 
     def __init__(self, port: Port, folder: Path, plugins: Plugins, allow: Collection[str]) -> None:
         if unknown := set(allow) - PERMISSIONS:
@@ -78,16 +78,30 @@ class Program:
         self._sources = {
             name: Source(str(folder / name), text) for name, text in port.sources.items()
         }
+        self.main = self._sources[SOURCE_FILE]
+        self.interpreter = Interpreter(plugins, allow=allow, find_source=self._find)
+
+    def _find(self, name: str, requirer: Source) -> Source | None:
+        here = next(path for path, source in self._sources.items() if source is requirer)
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(here), f"{name}.esk"))
+        return self._sources.get(beside) or self._sources.get(f"{name}.esk")
+
+
+def forward_of(module: Module) -> Closure:
+    cell = exports(module).get("forward")
+    forward = cell.value if isinstance(cell, Cell) else None
+    if not isinstance(forward, Closure) or not forward.code.required:
+        hint = "define (forward p input …), and provide it"
+        raise EshkolError("model", f"{module.source.name} provides no forward function", hint=hint)
+    return forward
+
+
+class Program:
+    def __init__(self, port: Port, folder: Path, plugins: Plugins, allow: Collection[str]) -> None:
+        sources = Sources(port, folder, plugins, allow)
         self._output_names = port.provenance.outputs
-        interpreter = Interpreter(plugins, allow=allow, find_source=self._find_source)
-        main = self._sources[SOURCE_FILE]
-        cell = exports(interpreter.load(main)).get("forward")
-        forward = cell.value if isinstance(cell, Cell) else None
-        if not isinstance(forward, Closure) or not forward.code.required:
-            hint = "define (forward p input …), and provide it"
-            raise EshkolError("model", f"{main.name} provides no forward function", hint=hint)
-        self.forward = forward
-        self.declarations = interpreter.weights
+        self.forward = forward = forward_of(sources.interpreter.load(sources.main))
+        self.declarations = sources.interpreter.weights
         self._parameters = {
             name: _inputs(name, forward, port.provenance.inputs)
             for name in forward.code.required[1:]
@@ -95,11 +109,6 @@ class Program:
         inputs = {path: x for each in self._parameters.values() for path, x in each.items()}
         self.inputs = list(_in_original_order(inputs, port.provenance.inputs).values())
         self.staged = Staged(self.evaluate)
-
-    def _find_source(self, name: str, requirer: Source) -> Source | None:
-        here = next(path for path, source in self._sources.items() if source is requirer)
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(here), f"{name}.esk"))
-        return self._sources.get(beside) or self._sources.get(f"{name}.esk")
 
     def evaluate(
         self, weights: Mapping[str, Any], inputs: Mapping[str, Any], key: Any = None

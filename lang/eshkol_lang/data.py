@@ -224,6 +224,9 @@ class Unknown:
     def __str__(self) -> str:
         return "#<unknown>"
 
+    def __getitem__(self, position: int) -> Any:
+        raise stop("an unknown value is taken apart in")
+
 
 class Scalar:
     """A Scheme number whose value is being traced. `array` has rank 0, and integers if exact."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -100,16 +101,18 @@ class Interpreter:
 
         If it defines `(main)`, only its definitions run, and then that is called.
         """
-        forms, module = read(source), self.new_module(source)
-        has_main = defines_main(forms)
         try:
             with random.generating(), standard_input() if "files" in self.allow else nullcontext():
-                _run(forms, module, definitions_only=has_main)
-                if has_main:
-                    _run(read(Source("<entry>", "(main)", library=True)), module)
+                self.run_as_program(source, self.new_module(source))
         except SystemExit as stop:
             return int(stop.code or 0)
         return 0
+
+    def run_as_program(self, source: Source, module: Module) -> None:
+        forms = read(source)
+        _run(forms, module, definitions_only=(has_main := defines_main(forms)))
+        if has_main:
+            _run(read(Source("<entry>", "(main)", library=True)), module)
 
     def load(self, source: Source) -> Module:
         module = self.new_module(source)
@@ -189,6 +192,20 @@ class Interpreter:
 
     def builtin_names(self) -> list[str]:
         return [*standard.MODULES, *(self.host.eshkol_modules() if self.host else ())]
+
+    def builtin_at(self, path: Path) -> BuiltinModule | None:
+        """Return the built-in module whose file this is."""
+        names = (name for name in self.builtin_names() if name not in standard.MODULES)
+        hosted = (self._builtin(name) for name in names if path.with_name("__init__.py").exists())
+        every = itertools.chain([standard.BASE], standard.MODULES.values(), hosted)
+        return next(
+            (
+                each
+                for each in every
+                if isinstance(each.file, Path) and each.file.resolve() == path.resolve()
+            ),
+            None,
+        )
 
     def _builtin(self, name: str) -> BuiltinModule:
         if name in standard.MODULES or self.host is None:

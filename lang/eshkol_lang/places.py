@@ -71,7 +71,7 @@ _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 inspector: ContextVar[Any] = ContextVar("inspector", default=None)
 """The `Checker` while code is checked. It hears of each write, and lets no effect happen."""
 
-MOVE = "a move"
+MOVE, MERGE = "a move", "an assignment on some path"
 
 
 @contextmanager

@@ -145,9 +145,7 @@ class _Builder:
                 raise syntax_error(form, "this clause is malformed", f"write {_CLAUSES}")
 
     def _function(self, parameters: Group, body: Sequence[Form], whole: Form) -> nodes.Function:
-        function = expand_function(self.name, parameters, body, self.scope, whole)
-        function.code.is_clause = True
-        return function
+        return expand_function(self.name, parameters, body, self.scope, whole)
 
     def _setting(self, field: str, parameters: Group, body: Sequence[Form], whole: Form) -> None:
         self.operands.append(self._function(parameters, body, whole))

@@ -106,6 +106,7 @@ def expand_function(
         required=[b.name.text for b in binders if not b.value and not b.keyword],
         optional=[b.name.text for b in binders if b.value and not b.keyword],
         keywords=[b.keyword for b in binders if b.keyword],
+        keyword_names=[b.name.text for b in binders if b.keyword],
         has_rest=rest is not None,
         span=whole.span,
     )

@@ -32,7 +32,7 @@ Step = tuple[Any, Any, Frame]
 Resume = Callable[[Any, Frame], Step]
 
 MAX_DEPTH = 1_000_000
-_CALLERS_SHOWN = 6
+CALLERS_SHOWN = 6
 
 
 class Procedure:
@@ -278,7 +278,7 @@ def signal(error: EshkolError, k: Frame, *, continuable: bool) -> Step:
         resume = pass_on if continuable else lambda _, k: (_signal, error, k)
         condition = error.payload if isinstance(error, Raised) else error
         return frame[DATA].handler.enter((condition,), push(k, resume, Handling(frame[PARENT])))
-    error.callers += _callers(k, error.span)[: max(0, _CALLERS_SHOWN - len(error.callers))]
+    error.callers += _callers(k, error.span)[: max(0, CALLERS_SHOWN - len(error.callers))]
     leaving = [turn for each in frames(k) for turn in _turn(each, enters=False)]
     return _wind(leaving, (_leave_run, _Unhandled(error), frame))
 
@@ -288,11 +288,12 @@ def _callers(k: Frame, origin: Span | None) -> list[str]:
     waiting = k[PARENT] if k[SPAN] is origin else k
     spans = (frame[SPAN] for frame in frames(waiting) if frame[SPAN])
     return [
-        f"called from {span}: {_brief(span)}" + (f" ({count:,} times)" if count > 1 else "")
+        called_from(span) + (f" ({count:,} times)" if count > 1 else "")
         for span, count in ((s, sum(1 for _ in run)) for s, run in islice(groupby(spans), 20))
     ]
 
 
-def _brief(span: Span) -> str:
+def called_from(span: Span) -> str:
     line = span.text.partition("\n")[0]
-    return line if line == span.text and len(line) <= 60 else line[:59] + "…"
+    brief = line if line == span.text and len(line) <= 60 else line[:59] + "…"
+    return f"called from {span}: {brief}"

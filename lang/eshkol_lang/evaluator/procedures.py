@@ -81,8 +81,8 @@ class Lambda:
     required: Sequence[str]
     optional: Sequence[str] = ()
     keywords: Sequence[str] = ()
+    keyword_names: Sequence[str] = ()
     has_rest: bool = False
-    is_clause: bool = False
     signature: Any = None
     span: Span | None = None
     body: Any = None

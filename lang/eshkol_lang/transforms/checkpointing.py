@@ -51,7 +51,7 @@ def _with_arguments(k: Frame, procedure: Procedure, _: Sequence[Any], *arguments
     return procedure.enter(arguments, k)
 
 
-def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+def call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     thunk = Transformed(_with_arguments, procedure, *arguments, same_parameters=False)
     return CHECKPOINTING.enter(
         [thunk], machine.push(k, lambda f, at: machine.apply(f, (), at[PARENT]))
@@ -59,14 +59,14 @@ def _call_checkpointed(k: Frame, procedure: Procedure, arguments: Sequence[Any])
 
 
 def _checkpointed(value: Any) -> Any:
-    return Transformed(_call_checkpointed, value) if isinstance(value, Procedure) else value
+    return Transformed(call_checkpointed, value) if isinstance(value, Procedure) else value
 
 
 def _evaluate(k: Frame, thunk: Procedure) -> Step:
     def wrap(value: Any, frame: Frame) -> Step:
         return machine.give(_checkpointed(value), frame[PARENT])
 
-    return _call_checkpointed(machine.push(k, wrap), thunk, ())
+    return call_checkpointed(machine.push(k, wrap), thunk, ())
 
 
 def _expand(form: Group, scope: Scope) -> Node:

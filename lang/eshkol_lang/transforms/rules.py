@@ -210,11 +210,11 @@ def noting() -> Iterator[list[Use]]:
         _uses.reset(token)
 
 
-def _call_with_rule(
+def call_with_rule(
     k: Frame, procedure: Procedure, arguments: Sequence[Any], rule: Procedure, pulls: bool
 ) -> Step:
     if (uses := _uses.get()) is not None:
-        whole = Transformed(_call_with_rule, procedure, rule, pulls)
+        whole = Transformed(call_with_rule, procedure, rule, pulls)
         uses.append(Use(procedure, whole, _copied(arguments), _span_of(rule)))
     if current_handler() is not execute and modes.current() and not places.is_checking():
         message = f"a gradient through the custom rule of {procedure.name} cannot be exported"
@@ -245,13 +245,13 @@ def _call_with_rule(
 @library.define("custom-vjp")
 def _custom_vjp(f: Procedure, rule: Procedure) -> Procedure:
     """`f`, differentiated by `(rule argument … g)`, a list of each one's gradient or `#f`."""
-    return Transformed(_call_with_rule, f, rule, True)
+    return Transformed(call_with_rule, f, rule, True)
 
 
 @library.define("custom-jvp")
 def _custom_jvp(f: Procedure, rule: Procedure) -> Procedure:
     """`f`, differentiated by `(rule argument … tangent …)`: the tangent of its result."""
-    return Transformed(_call_with_rule, f, rule, False)
+    return Transformed(call_with_rule, f, rule, False)
 
 
 def _defining(keyword: str, attach: str) -> Definer:

@@ -41,14 +41,14 @@ _REPEATS = 10  # About as many interpreted calls take as long as compiling does.
 @library.define("jit")
 def jit(procedure: Procedure) -> Procedure:
     """`procedure`, compiled to XLA for each new set of shapes, or interpreted if it cannot be."""
-    return Transformed(_call_compiled, procedure)
+    return Transformed(call_compiled, procedure)
 
 
 @library.define("why-interpreted")
 def _why_interpreted(procedure: Procedure, *arguments: Any) -> Any:
     """`#f` if `jit` can trace this call, and else the reason as a string. It runs nothing."""
     places.before_effect("why-interpreted")
-    if isinstance(procedure, Transformed) and procedure.act is _call_compiled:
+    if isinstance(procedure, Transformed) and procedure.act is call_compiled:
         procedure = procedure.procedure
     program = _prepared(procedure, arguments).program
     if isinstance(program, _Program):
@@ -66,7 +66,7 @@ def _can_compile() -> bool:
     return current_handler() is execute and not places.is_tracing() and not is_watched
 
 
-def _call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
+def call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     if _can_compile():
         survey, program, _, entries = _prepared(procedure, arguments)
         if isinstance(program, _Program) and (result := program.call(survey)) is not _FAILED:
@@ -83,7 +83,7 @@ def _call_when_repeated(k: Frame, procedure: Procedure, arguments: Sequence[Any]
             _sightings.clear()
         _sightings[kind := hash(Survey(procedure, with_floats_loose(arguments)).key)] += 1
         if _sightings[kind] > _REPEATS:
-            return _call_compiled(k, procedure, arguments)
+            return call_compiled(k, procedure, arguments)
     return procedure.enter(arguments, k)
 
 
