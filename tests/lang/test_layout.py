@@ -21,11 +21,13 @@ SOURCE_FOLDERS = "examples", "lang", "plugins", "qllm", "tests"
 
 HEADS = [
     *("define", "lambda", "let", "let*", "if", "cond", "case", "match", "do", "when", "for/fold"),
+    *("->", "handler", "define-handler", "define-effect", "with-handler", "return"),
     *("guard", "module", "begin", "syntax-rules", "provide", "f", "a-long-name-of-a-function"),
 ]
 ATOMS = [
     *("x", "@x", "...", ":", "=>", "else", ":k", "#:k", ":when", "1e-5", "#true", "#x1F"),
     *("#\\(", "#\\;", "#\\ ", "|a\\x20;b|", '"\\x41;;"', '"~{x}"'),
+    *("!", "{A, b}", "{A}", "Int", ":where", "->"),
     *("()", "#u8(1 2)", '"two\n lines"', "n" * 30, "n" * 60, "n" * 97),
 ]
 COMMENTS = ["; a \n", ";; b\n", "; " + "c" * 50 + "\n", "#| d |#", "#| e\n #| f |# |#", "#;g"]
@@ -169,6 +171,65 @@ LAYOUTS = """
 (a-function-with-a-name-so-long-that-aligning-leaves-no-room
  (an-argument that needs more than the rest of the line)
  :stride [2 2] :padding [[1 1] [0 0]])
+
+(define (noise n) : {Random State} (Tensor f32 [n])
+  :where (> n 0)
+  (randn [n]))
+
+(define (roll [sides : Int :where (> sides 0)]) : Int !{Random, State}
+  (map (lambda (x) : {Random} Int (draw x))
+       (lambda (x) !{Random} (draw x))
+       (lambda (x) : !{Random} Int
+         :where (> x 0)
+         (draw x))))
+
+(define (noisy-product [left : (Tensor f32 [m k])] [right : (Tensor f32 [k n])])
+  : {Random} (Tensor f32 [m n])
+  (dropout (matmul left right) 0.1))
+
+(define (noisy-product [left : (Tensor f32 [m k])] [right : (Tensor f32 [k n])])
+  : Any !{Random, (State Int), e}
+  (dropout (matmul left right) 0.1))
+
+(define (apply-twice [step : (-> (Tensor f32 [batch length width])
+                                 (Tensor f32 [batch length length])
+                                 {State e} (Tensor f32 [batch length width]))]
+                     [stop : (-> (Tensor f32 [batch length width])
+                                 (Tensor f32 [batch length length])
+                                 Bool !{State})]
+                     [x : (Tensor f32 [batch length width])
+                        :where (and (> batch 0) (> length 0) (= (remainder width 64) 0))])
+  !{State, e}
+  (step (step x)))
+
+(define-effect Tape (watch x) (release x))
+
+(define-effect Distributed
+  [(replica-index) 0]
+  [(replica-count) 1]
+  (all-reduce tree)
+  (broadcast tree source))
+
+(define-handler (counting start)
+  :state [count start]
+  [(get) resume (resume count)]
+  [(put value) resume
+   (when (< value count)
+     (error "the count went down"))
+   (resume (void) value)]
+  [(return value)
+   (let ([total (+ count 1)])
+     (values value total))]
+  [Random -> (seeded (let ([seed (* 2 start)])
+                       (+ seed 1)))])
+
+(define-handler quiet
+  [Random -> deterministic-mode])
+
+(with-handler (handler :state [n 0]
+                       [(yield item) resume (set! next resume) item]
+                       [(return _) n])
+  (with-handler (handler [Random -> quiet]) (thunk)))
 """
 
 
@@ -176,6 +237,37 @@ LAYOUTS = """
 def test_a_form_has_one_layout_however_it_was_written(text):
     assert formatted(" ".join(text.split())) == text + "\n"
     assert lay_out(only_form(text)) == text
+
+
+@pytest.mark.parametrize("form", ["Int", "x", "(List Int)", "(-> Int Int)"])
+def test_what_looks_like_a_type_after_a_row_is_one_unless_it_is_the_whole_body(form):
+    assert formatted(f"(define (f) : {{e}} {form} 1)") == f"(define (f) : {{e}} {form}\n  1)\n"
+    assert formatted(f"(define (f) : {{e}} {form})") == f"(define (f) : {{e}}\n  {form})\n"
+
+
+@pytest.mark.parametrize("form", ["(show x)", "1", '"Text"', "#t", "'X", "()", ":where (g)"])
+def test_any_other_form_after_a_row_starts_a_line(form):
+    assert formatted(f"(define (f) : {{e}} {form} 1)") == f"(define (f) : {{e}}\n  {form}\n  1)\n"
+
+
+@pytest.mark.parametrize("text", ["{A, B}", "{A,B}", "{A ,B}", "{A , B}"])
+def test_a_comma_in_a_row_follows_the_effect_before_it(text):
+    assert formatted(f"(-> R ! {text})") == "(-> R !{A, B})\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "`(f {Random ,effect})",
+        "{#\\a ,b}",
+        "(! {a})",
+        "(handler (car problems) [1 2])",
+        "(define (f) : {e} ; why\n  Int\n  1)",
+        "(define (f) : {e}\n  x\n  #;y)",
+    ],
+)
+def test_what_only_resembles_an_annotation_or_a_handler_is_left_alone(text):
+    assert formatted(text) == text + "\n"
 
 
 def test_comments_stay_beside_their_code():

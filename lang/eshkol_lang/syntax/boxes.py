@@ -7,9 +7,10 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from eshkol_lang.syntax.forms import CLOSERS
 from eshkol_lang.syntax.nodes import Node
 from eshkol_lang.syntax.reader import QUOTES
-from eshkol_lang.syntax.styles import DATA, FILE, MARK, PHRASE, Style, style_of
+from eshkol_lang.syntax.styles import DATA, FILE, MARK, PHRASE, Style, is_name, style_of
 
 _KEYWORD = re.compile(r"#?:.")
 _CONNECTIVES = {".", ":", "=>"}
@@ -21,6 +22,7 @@ class Box:
     node: Node
     style: Style | None = None
     is_statement: bool = False  # Whether it is in a form that always breaks.
+    is_quasiquoted: bool = False
     reserve: int = 0  # The columns that closers and a comment take after it.
     flows: bool = False  # Whether it follows the item before on its line, if there is room.
     width: float = 0  # On one line. It is infinite if the node must break.
@@ -42,7 +44,10 @@ def measure(node: Node, style: Style | None = None) -> Box:
 def _open(box: Box) -> None:
     node, given = box.node, box.style
     if node.closer or given is FILE:
-        node.items = _phrased(node.items)
+        if node.text == "{" and not box.is_quasiquoted:
+            node.items = _punctuated(node.items)
+        node.items = _phrased(_glued(node.items))
+        _join_annotation(node)
         box.style = (given or style_of(node)) if node.code else DATA
         box.items = _styled(node, box.style)
         _let_flow([item for item in box.items if not item.node.is_comment], box.style)
@@ -50,11 +55,38 @@ def _open(box: Box) -> None:
         node.items = node.items if node.is_phrase else _phrased(node.items)
         box.style = PHRASE if node.is_phrase else MARK
         box.items = [Box(item, _passed_on(node, given)) for item in node.items]
+    for item in box.items:
+        item.is_quasiquoted = box.is_quasiquoted or node.text == "`"
     for item, following in pairwise(box.items):
         comment = following.node.text.partition("\n")[0]
         if following.node.is_margin_comment and len(comment) <= _SHORT_COMMENT:
             item.reserve = 1 + len(comment)
     box.items[-1].reserve = len(node.closer) + box.reserve
+
+
+def _punctuated(row: list[Node]) -> list[Node]:
+    """Move each comma, which reads as a mark on the next effect, to the end of the one before."""
+    items = row[:1]
+    for item in row[1:]:
+        last = items[-1]
+        if item.text == "," and (last.closer or last.text[0].isalpha()):
+            last.closer += ","
+            items += item.items
+        else:
+            items.append(item)
+    return items
+
+
+def _glued(items: list[Node]) -> list[Node]:
+    """Make each `!` before a row a mark on it, unless it is the head of the form."""
+    glued = items[:2]
+    for item in items[2:]:
+        last = glued[-1]
+        if last.text == "!" and not last.items and item.text == "{" and not item.after_blank:
+            last.items = [item]
+        else:
+            glued.append(item)
+    return glued
 
 
 def _phrased(items: list[Node]) -> list[Node]:
@@ -73,6 +105,43 @@ def _leads(items: list[Node]) -> bool:
     if last.is_comment:
         return not last.ends_line
     return bool(_KEYWORD.match(last.text)) or (last.text in _CONNECTIVES and len(items) > 1)
+
+
+def _join_annotation(node: Node) -> None:
+    """Make one phrase of a result type and its row, so that they move to a new line together."""
+    if node.head not in ("->", "define", "lambda"):
+        return
+    forms = [item for item in node.code if item.text != "#;"]
+    match forms:
+        case [Node("->"), *_, Node("{") as first, second]:
+            holder = node
+        case [Node("->"), *_, first, Node("!", [_]) as second]:
+            holder = node
+        case [Node("define" | "lambda"), _, Node("", [Node(":"), first]) as holder, second, _, *_]:
+            if not (_looks_like_type(second) if _is_row(first) else _is_marked_row(second)):
+                return
+        case _:
+            return
+    at = node.items.index(second)
+    if node.items[at - 1] in (first, holder) and not second.after_blank:
+        del node.items[at]
+        joined = Node("", [first, second], after_blank=first.after_blank)
+        holder.items[holder.items.index(first)] = joined
+
+
+def _is_row(node: Node) -> bool:
+    return node.text == "{" or _is_marked_row(node)
+
+
+def _is_marked_row(node: Node) -> bool:
+    return node.text == "!" and bool(node.items)
+
+
+def _looks_like_type(node: Node) -> bool:
+    """Tell a type after a row from the start of the body, as `split_header` does."""
+    if node.text in CLOSERS:
+        return any(head.text[:1].isupper() or head.text == "->" for head in node.code[:1])
+    return not node.items and is_name(node.text) and not _KEYWORD.match(node.text)
 
 
 def _passed_on(node: Node, style: Style | None) -> Style | None:
@@ -99,7 +168,7 @@ def _let_flow(items: list[Box], style: Style) -> None:
         before, node = previous.node, item.node
         if position < len(style.header):
             item.flows = style.joins_header
-        elif node.is_phrase:
+        elif node.is_phrase or _is_link(node):
             item.flows = _is_link(node) or (_is_setting(before) and _is_setting(node))
         else:
             in_run = fills and position > len(style.header) and not before.is_phrase
@@ -107,7 +176,9 @@ def _let_flow(items: list[Box], style: Style) -> None:
 
 
 def _is_link(node: Node) -> bool:
-    """Tell whether `node` qualifies the item before it, as a type, a guard or a tail does."""
+    """Tell whether `node` qualifies the item before it, as a type, row, guard or tail does."""
+    if _is_marked_row(node):
+        return True
     return node.is_phrase and node.items[0].text in (*_CONNECTIVES, ":when", "#:when")
 
 

@@ -80,6 +80,16 @@ def _clause(node: Node, style: Style) -> Sequence[Plan]:
     return _paired(node, style) if is_brief else _stacked(node, style)
 
 
+def _handling(node: Node, style: Style) -> Sequence[Plan]:
+    """`resume` stays beside its operation, and `-> handler` beside its effect."""
+    (below,), (first, *others) = _stacked(node, style), node.code
+    if first.head == "return" or not others:
+        return [below]
+    counts = (3, 2) if others[0].text == "->" else (2,)
+    usual, *narrow = (Plan(beside, below.indent) for beside in counts)
+    return [usual, *_last_resorts([*narrow, below])]
+
+
 def _cond(node: Node, style: Style) -> Sequence[Plan]:
     return [Plan(2, _past_head(node)), Plan(1, _BODY_INDENT, penalty=1)]
 
@@ -125,6 +135,8 @@ _CLAUSE = Style(_clause, (None,), one_line=1)
 _DATA_CLAUSE = replace(_CLAUSE, header=(DATA,))
 _LAMBDA_CLAUSE = replace(_CLAUSE, header=(_PARAMETERS,))
 _HANDLERS = Style(_aligned, (None,), _CLAUSE, one_line=1)
+_HANDLER_CLAUSE = Style(_handling, (_SIGNATURE,))
+_HANDLER = replace(_HANDLERS, rest=_HANDLER_CLAUSE)
 _NAMED_LET = _form(None, _BINDINGS)
 _PROCEDURE = _form(_SIGNATURE)
 
@@ -152,7 +164,9 @@ _FORMS = {
         "for for*": _form(_BINDINGS),
         "for/list for*/list for/sum for/and for/or": _form(_BINDINGS, one_line=1),
         "for/fold for*/fold": replace(_form(_BINDINGS, _BINDINGS), joins_header=True),
-        "with-region borrow": _form(None, one_line=1),
+        "with-region borrow with-handler": _form(None, one_line=1),
+        "define-effect": _form(None, one_line=math.inf),
+        "define-handler": _form(_SIGNATURE, rest=_HANDLER_CLAUSE),
     }.items()
     for name in names.split()
 }
@@ -163,7 +177,7 @@ def style_of(expression: Node) -> Style:
     first, *others = expression.code
     if expression.text.startswith("#"):
         return DATA
-    if first.items or not others or not _is_name(first.text):
+    if first.items or not others or not is_name(first.text):
         return _LIST
     if expression.text != "(":
         is_typed = others[0].is_phrase and others[0].items[0].text == ":"
@@ -172,8 +186,16 @@ def style_of(expression: Node) -> Style:
         return _NAMED_LET
     if first.text == "define" and others[0].closer:
         return _PROCEDURE
+    if first.text == "handler" and any(map(_is_handler_clause, others)):
+        return _HANDLER
     return _FORMS.get(first.text, _CALL)
 
 
-def _is_name(token: str) -> bool:
+def _is_handler_clause(node: Node) -> bool:
+    """`handler` is also a common name for a procedure, whose calls have no clauses."""
+    texts = [item.text for item in node.code]
+    return bool(node.closer) and len(texts) > 1 and (texts[0] == "(" or texts[1] == "->")
+
+
+def is_name(token: str) -> bool:
     return token[0] not in '"#' and parse_number(token) is None
