@@ -54,7 +54,11 @@ def _check_program(path: Path) -> Findings:
 
 
 def _as_text(findings: Findings) -> str:
-    errors, warnings, unchecked = map(findings.of, ("error", "warning", "unchecked"))
+    errors, warnings, unchecked = (
+        findings.of("error"),
+        findings.of("warning"),
+        findings.of("unchecked"),
+    )
     parts = [*map(str, errors), *(each.described("warning") for each in warnings)]
     rows = [f"  {name} : {{{' '.join(effects)}}}" for name, effects in findings.rows.items()]
     skipped = [

@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from eshkol_lang.effects.definitions import Effect, Operation
 from eshkol_lang.errors import Source
 from eshkol_lang.evaluator.expander import Definer
 from eshkol_lang.evaluator.procedures import Closure, Control, OpProcedure, Primitive
@@ -23,11 +24,13 @@ from eshkol_lang.evaluator.scope import (
     Restricted,
     Special,
 )
-from eshkol_lang.syntax.forms import Group
+from eshkol_lang.signatures.expanding import split_header
+from eshkol_lang.syntax.forms import Group, starts_with
 from eshkol_lang.syntax.layout import flat
 from eshkol_lang.syntax.reader import read_from
 from eshkol_lang.syntax.writer import mention
 
+_EFFECTS = "Effects and their handlers"
 _COMMENT = r"((?:^;;(?!;).*\n)*)"
 
 
@@ -64,14 +67,30 @@ def entry_for(name: str, binding: Binding, module: Module, sources: Iterable[Sou
 
 
 def _in_source(name: str, defined: str, source: Source) -> Entry | None:
-    pattern = rf"{_COMMENT}^(?=\(define(?:-syntax|-macro)? \(?{re.escape(defined)}[\s)])"
-    if not (found := re.search(pattern, source.text, re.MULTILINE)):
+    """An operation stands indented in its `define-effect`."""
+    word = rf"{re.escape(defined)}(?=[\s)])"
+    definition = rf"{_COMMENT}^(?=\(define(?:-syntax|-macro|-effect|-handler|-type)? \(?{word})"
+    operation = rf"((?:^  ;;.*\n)+)  \[?(?=\({word})"
+    found = re.search(definition, source.text, re.MULTILINE)
+    if found:
+        form = next(read_from(source, found.end()))
+        assert isinstance(form, Group)
+        row = split_header(form.items[2:])[0].row if starts_with(form, "define") else None
+        usage = flat(form.items[1]) + (f" : {flat(row)}" if row else "")
+    elif found := re.search(operation, source.text, re.MULTILINE):
+        effect = re.findall(r"^\(define-effect (\S+)", source.text[: found.start()], re.MULTILINE)
+        if not effect:
+            return None
+        usage = flat(next(read_from(source, found.end()))) + _row(effect[-1:])
+    else:
         return None
-    form = next(read_from(source, found.end()))
-    header = form.items[1] if isinstance(form, Group) else form
-    usage = flat(header).replace(defined, name, 1)
     title = re.match(r";;; *(.*)", source.text)
-    return Entry(usage, re.sub(r"(?m)^;; ?", "", found[1]).strip(), title[1] if title else "")
+    text = re.sub(r"(?m)^ *;; ?", "", found[1]).strip()
+    return Entry(usage.replace(defined, name, 1), text, title[1] if title else "")
+
+
+def _row(effects: Sequence[str]) -> str:
+    return f" : {{{' '.join(effects)}}}" if effects else ""
 
 
 def _of_value(name: str, value: Any, module: Module) -> Entry:
@@ -86,7 +105,19 @@ def _of_value(name: str, value: Any, module: Module) -> Entry:
         ]
         return Entry(_call(name, words), value.doc, _topic(value.op.function.__module__))
     if isinstance(value, Primitive):
-        return Entry(_call(name, map(_parameter, value.parameters)), value.doc, _topic(value.home))
+        usage = _call(name, map(_parameter, value.parameters)) + _row(value.row)
+        return Entry(usage, value.doc, _topic(value.home))
+    if isinstance(value, Operation):
+        words = list(value.parameters or ())
+        words[len(words) - len(value.fallbacks) :] = (
+            f"[{each}]" for each in words[len(words) - len(value.fallbacks) :]
+        )
+        return Entry(
+            _call(name, words) + _row([value.effect] * value.is_in_rows), value.doc, _EFFECTS
+        )
+    if isinstance(value, Effect):
+        operations = ", ".join(f"`{each.name}`" for each in value.operations)
+        return Entry(name, f"The effect of {operations}.", _EFFECTS)
     if isinstance(value, Closure) and (span := value.code.span):
         written = _in_source(name, value.name, span.source)
         return written or Entry(_call(name, value.code.required), "")

@@ -15,8 +15,9 @@ from eshkol_port.manual.catalogue import EVERY_FILE, Catalogue
 _PREFACE = """# Reference
 
 These pages are generated from the definitions by `make reference`. In a usage, `[x]` may be left
-out, `[x 1]` has a default, `:k` names an option, and `…` repeats. The [language
-manual](../language.md) explains the whole.
+out, `[x 1]` has a default, `:k` names an option, and `…` repeats. After `:` come the
+[effects](../effects.md) that a call may perform, besides those of the procedures that it is given.
+The [language manual](../language.md) explains the whole.
 
 | Page | Names |
 | --- | --- |

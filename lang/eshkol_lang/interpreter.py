@@ -233,7 +233,7 @@ class Interpreter:
     def furnished(
         self, builtin: BuiltinModule, source: Source
     ) -> tuple[Module, dict[str, Binding]]:
-        """Return a built-in module as it is before its file runs, and the names that it includes."""
+        """Return a built-in module as it is before its file runs, and what it includes."""
         module = Module(self, source) if builtin is standard.BASE else self.new_module(source)
         module.imported |= _helpers(Module(self, source))
         builtin.install(module)

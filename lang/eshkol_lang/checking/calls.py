@@ -65,7 +65,7 @@ _SAME_TYPES = {
     "value-and-reverse-mode": differentiation.library["value-and-gradient"],
 }
 
-_WIDENINGS = 2
+_UNDECIDED_TURNS = 3  # The first is exact, and each other covers those before it.
 _EXACT_TURNS, _EXACT_STEPS = 64, 10_000
 
 
@@ -80,9 +80,9 @@ class _Loop:
     closure: Closure
     arguments: Sequence[Any]
     depth: int
-    first_step: int
+    first_step: float
     turns: int = 0
-    widenings: int = 0
+    undecided: int = 0
 
 
 @dataclass(eq=False)
@@ -143,7 +143,7 @@ class Calls:
         outer, is_guarded = self._enclosing(k)
         procedure = self._stand_in(procedure)
         own = Activation(procedure, arguments, span, outer, is_guarded, outer.running)
-        if type(procedure) is Closure and procedure.code in self.checker.functions:
+        if type(procedure) is Closure and procedure.code in self.checker.codes:
             arguments = self._recurring(own, procedure, arguments)
         elif not self._only_passes_on(procedure, arguments):
             own.is_trusted, own.taint = False, self._unknown_among(procedure, arguments)
@@ -163,7 +163,7 @@ class Calls:
         return machine.apply(procedure, arguments, k)
 
     def _stand_in(self, procedure: Any) -> Any:
-        is_library = type(procedure) is Closure and procedure.code not in self.checker.functions
+        is_library = type(procedure) is Closure and procedure.code not in self.checker.codes
         return _SAME_TYPES.get(procedure.name, procedure) if is_library else procedure
 
     def _only_passes_on(self, procedure: Any, arguments: Sequence[Any]) -> bool:
@@ -177,8 +177,8 @@ class Calls:
             )
         if isinstance(procedure, Control):
             is_known = not any(isinstance(each, Unknown) for each in arguments)
-            return is_known and procedure.name in _CONTROLS or procedure.name == "perform"
-        return not isinstance(procedure, Closure) or procedure.code in self.checker.functions
+            return (is_known and procedure.name in _CONTROLS) or procedure.name == "perform"
+        return not isinstance(procedure, Closure) or procedure.code in self.checker.codes
 
     def _unknown_among(self, procedure: Any, arguments: Sequence[Any]) -> Unknown | None:
         spoiled = self.checker.paths.spoiled
@@ -192,19 +192,19 @@ class Calls:
         return next(filter(None, found), None)
 
     def _recurring(self, own: Activation, closure: Closure, given: Sequence[Any]) -> Sequence[Any]:
-        """A loop that a test cannot end, or that is long, goes on with what covers its arguments."""
+        """A loop that is undecided or long goes on with what covers its arguments."""
         paths, steps = self.checker.paths, self.checker.steps
         loop = _Loop(closure, given, paths.depth, steps)
         if (last := own.running.get(closure.code)) and last.closure is closure:
             is_undecided = last.depth < paths.depth
-            if is_undecided and last.widenings >= _WIDENINGS:
+            if is_undecided and last.undecided >= _UNDECIDED_TURNS:
                 raise Recurred
             is_long = last.turns > _EXACT_TURNS or steps - last.first_step > _EXACT_STEPS
-            if (is_undecided or is_long) and len(given) == len(last.arguments):
+            if (last.undecided or is_long) and len(given) == len(last.arguments):
                 given = [*map(join, last.arguments, given)]
             paths.turns += is_undecided
-            turns, widenings = last.turns + 1, last.widenings + is_undecided
-            loop = _Loop(closure, given, paths.depth, last.first_step, turns, widenings)
+            turns, undecided = last.turns + 1, last.undecided + is_undecided
+            loop = _Loop(closure, given, paths.depth, last.first_step, turns, undecided)
         own.running = {**own.running, closure.code: loop}
         return given
 

@@ -6,16 +6,17 @@ its signature allows.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from eshkol_lang import ops, places
-from eshkol_lang.checking import rows
+from eshkol_lang.checking import functions, rows
 from eshkol_lang.checking.calls import Calls, Withheld
 from eshkol_lang.checking.equations import Equations
 from eshkol_lang.checking.findings import Findings
-from eshkol_lang.checking.functions import MOST_STEPS, Functions
+from eshkol_lang.checking.functions import Functions
 from eshkol_lang.checking.instrumenting import instrumented
 from eshkol_lang.checking.paths import DeadEnd, Paths, undone
 from eshkol_lang.checking.values import unknown
@@ -89,17 +90,17 @@ class _Ops(Recorder):
 
 
 class Checker:
-    """`functions` has the code that is checked, and whether it tests anything."""
+    """`codes` has each function that is checked, and whether it has an `if`."""
 
     def __init__(self, interpreter: Interpreter) -> None:
         interpreter.inspector = self
         self.findings = Findings()
         self.equations = Equations(self.findings)
         self.calls, self.paths, self.trials = Calls(self), Paths(self), Functions(self)
-        self.functions: dict[Lambda, bool] = {}
+        self.codes: dict[Lambda, bool] = {}
         self.assigned: set[Cell] = set()
         self.modules: dict[Module, None] = {}
-        self.steps, self._limit = 0.0, float(MOST_STEPS)
+        self.steps, self._limit = 0.0, math.inf
         self._ops = _Ops(self.equations)
         self._lacks_names = False
         self._differentiations: list[tuple[int, set[Tensor]]] = []
@@ -137,9 +138,10 @@ class Checker:
             module.declare(name.name).value = value
         return value
 
-    def run(self, start: Callable[[Frame], Step], steps: float = MOST_STEPS) -> Any:
+    def run(self, start: Callable[[Frame], Step], steps: int | None = None) -> Any:
         """Return what `start` comes to, or something unknown if it fails or takes too long."""
         span, limit, journal = site.span, self._limit, dict[places.Place, Sequence[Any]]()
+        steps = steps or functions.MOST_STEPS
         self._limit = self.steps + steps
         try:
             with places.tracing(None, journal=journal), self.calls.beyond(None):
@@ -201,7 +203,7 @@ class Checker:
     def _is_certain(self) -> bool:
         """A function that tests nothing and raises an error is meant to."""
         root = self.trials.root
-        is_reached = not root or root.is_model or (root.is_typed and self.functions[root.code])
+        is_reached = not root or root.is_model or (root.is_typed and self.codes[root.code])
         return is_reached and not (self.paths.depth or self.paths.has_doubts)
 
     def blocked_by(self, value: Unknown) -> Unknown:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from eshkol_lang.checking.findings import Findings
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.tensors import rules, sizes
@@ -62,9 +64,7 @@ class Equations:
         if type(setting) is not Abstract:
             return setting
         if setting.content is not None and setting.holds_sizes:
-            content = setting.content.copy()
-            content.flat = [*map(self.resolved, content.flat)]
-            return literal(content, setting.dtype)
+            return literal(np.frompyfunc(self.resolved, 1, 1)(setting.content), setting.dtype)
         shape = self.resolved(setting.shape)
         return setting if shape == setting.shape else Abstract(setting.dtype, shape)
 
@@ -95,7 +95,8 @@ class Equations:
                 if not are_given:
                     self._tell(left, right, label, or_one=False)
         for pair in self.stretched:
-            self._tell(*self.resolved(pair), label, or_one=True)
+            left, right = self.resolved(pair)
+            self._tell(left, right, label, or_one=True)
         self.stretched.clear()
 
     def _solve(self, left: Dim, right: Dim, span: Span | None) -> None:
@@ -114,8 +115,7 @@ class Equations:
         if (
             self._is_quiet
             or left == right
-            or 1 in (left, right)
-            and or_one
+            or (1 in (left, right) and or_one)
             or not _are_named(left, right)
         ):
             return
@@ -136,6 +136,6 @@ class Equations:
 
 
 def is_refutable(left: Dim, right: Dim) -> bool:
-    """Return whether two sizes that are spelled differently differ for some values of their names."""
+    """Return whether two sizes of different spellings differ for some values of their names."""
     factors = (f for size in (left, right) for f in sizes.factors_in(size))
     return _are_named(left, right) and all(isinstance(each, Variable) for each in factors)

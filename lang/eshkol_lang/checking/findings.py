@@ -36,7 +36,7 @@ class Findings:
         self.add("unchecked", EshkolError("unchecked", reason, span=span))
 
     def of(self, severity: Severity) -> list[EshkolError]:
-        """Return them in the source's order. Of those that a loop repeats, only the first counts."""
+        """Return them in the source's order. What a loop repeats counts once."""
         first: dict[object, Finding] = {}
         for each in self.all:
             span, code = each.problem.span, each.problem.code

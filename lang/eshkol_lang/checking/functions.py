@@ -192,7 +192,7 @@ class Functions:
             if isinstance(each.value, Procedure)
         }
         for each, name in reversed(names.items()):
-            if isinstance(each, Closure) and each.code in checker.functions and each is not skipped:
+            if isinstance(each, Closure) and each.code in checker.codes and each is not skipped:
                 self._try(each, Root(name, each.code, is_quiet=each.code in called))
 
     def try_model(self, forward: Closure, weights: Any) -> None:
@@ -204,8 +204,8 @@ class Functions:
         findings, runs, guesses = self.checker.findings, list[list[Finding]](), set[str]()
         earlier, watcher = findings.all, Watcher(closure.name, {})
         for rank in RANKS:
-            runs.append(found := [])
-            findings.all = found
+            findings.all = []
+            runs.append(findings.all)
             guesses |= self._try_at(closure, root, first, rank, watcher)
             if "rank" not in guesses:
                 break

@@ -29,7 +29,7 @@ def instrumented(part: Any, checker: Checker) -> Any:
         case nodes.If():
             return replace(node, fork=checker.paths.fork)
         case nodes.Function(code, _, body):
-            checker.functions[code] = any(isinstance(n, nodes.If) for n in nodes.inside(body))
+            checker.codes[code] = any(isinstance(n, nodes.If) for n in nodes.inside(body))
             return replace(
                 node, body=nodes.Within(nodes.Constant(checker.calls.body_of(code)), body)
             )

@@ -73,10 +73,12 @@ class Paths:
             self.checker.findings.all += (
                 () if other.has_looped and not outcome.has_looped else outcome.findings
             )
+        values = [each.value for each in outcomes if each.departure is None]
+        value = reduce(join, values) if values else None
         self._write([each for each in outcomes if isinstance(each.departure, Recurred | None)])
         self.has_doubts |= any(not isinstance(each.departure, DeadEnd | None) for each in outcomes)
-        if values := [each.value for each in outcomes if each.departure is None]:
-            return machine.give(reduce(join, values), k)
+        if values:
+            return machine.give(value, k)
         departures = [each.departure for each in outcomes if each.departure]
         raise min(departures, key=lambda each: (isinstance(each, DeadEnd), type(each) is DeadEnd))
 
@@ -105,19 +107,18 @@ class Paths:
         return outcome
 
     def _write(self, outcomes: Sequence[_Outcome]) -> None:
-        for place in {place: None for each in outcomes for place in each.writes}:
-            first, *others = (each.writes.get(place, place.contents()) for each in outcomes)
+        """Join before changing anything: a tensor that one path moved is whole on the other."""
+        written = {place: None for each in outcomes for place in each.writes}
+        joined = {
+            place: _joined(place, [each.writes.get(place, place.contents()) for each in outcomes])
+            for place in written
+        }
+        for place, contents in joined.items():
             places.before_write(place, places.MERGE)
-            fits = all(len(each) == len(first) for each in others)
-            joined = [reduce(join, parts) for parts in zip(first, *others, strict=False)]
-            if isinstance(place, Box | Cell) or not others:
-                place.restore(joined)
-            elif (
-                fits and not any(isinstance(each, Unknown) for each in joined) and _is_plain(place)
-            ):
-                place.restore(joined)
-            else:
+            if contents is None:
                 self.spoiled[id(place)] = place
+            else:
+                place.restore(contents)
 
     def forget(self, journal: places.Journal, value: Unknown) -> None:
         """Code that was cut short might have gone on changing these places."""
@@ -128,9 +129,15 @@ class Paths:
                 self.spoiled[id(place)] = place
 
 
-def _is_plain(place: places.Place) -> bool:
-    """Other places hold Python's own values, for which an abstract one cannot stand."""
-    return isinstance(place, Tensor | Pair | Vector)
+def _joined(place: places.Place, versions: Sequence[Sequence[Any]]) -> Sequence[Any] | None:
+    """Most kinds of place hold Python's own values, for which an abstract one cannot stand."""
+    if len(versions) == 1:
+        return versions[0]
+    if not isinstance(place, Box | Cell | Pair | Vector | Tensor) or len({*map(len, versions)}) > 1:
+        return None
+    contents = [reduce(join, parts) for parts in zip(*versions, strict=True)]
+    is_known = not any(isinstance(each, Unknown) for each in contents)
+    return contents if is_known or isinstance(place, Box | Cell) else None
 
 
 def _has_tensors(value: Any) -> bool:

@@ -6,6 +6,7 @@ from eshkol_lang.checking.checker import Checker
 from eshkol_lang.checking.findings import Findings
 from eshkol_lang.errors import Source
 from eshkol_lang.interpreter import Interpreter
+from eshkol_lang.library.scheme.port_kinds import standard_input
 from eshkol_lang.library.standard import BuiltinModule
 
 
@@ -19,7 +20,7 @@ def check_program(
     module = (
         interpreter.furnished(builtin, source)[0] if builtin else interpreter.new_module(source)
     )
-    with checker.running():
+    with checker.running(), standard_input():
         interpreter.run_as_program(source, module)
         checker.trials.try_all()
     return checker.findings

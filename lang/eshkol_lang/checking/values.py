@@ -88,7 +88,7 @@ def _either(first: Any, second: Any) -> Any:
 
 def unknown_in(values: Sequence[Any], spoiled: Collection[int]) -> Unknown | None:
     """Return an unknown part of `values`. A place whose `id` is `spoiled` holds one."""
-    waiting, seen = list(values), set()
+    waiting, seen = list(values), set[int]()
     while waiting and len(seen) < _MOST_PARTS:
         value = waiting.pop()
         if isinstance(value, Unknown):

@@ -1,4 +1,4 @@
-"""The forms that define effects and handlers, and use them."""
+"""Effects and handlers: the forms that define and use them."""
 
 from __future__ import annotations
 

@@ -132,7 +132,7 @@ def expand_function(
 def _annotations(
     binders: Sequence[Binder], header: Header, declared: Form | None, body: Sequence[Form]
 ) -> tuple[dict[Name, Sequence[Form]], Header]:
-    """After a row, a function's type is that of the whole function, unless it returns a `lambda`."""
+    """After a row, a type like `(-> …)` is the function's own, unless it returns a `lambda`."""
     typed: dict[Name, Sequence[Form]] = {b.name: b.annotation() for b in binders if b.type}
     may_be_whole = header.row and not typed and body and not starts_with(body[-1], "lambda")
     if may_be_whole and (whole := spread(header.result, len(binders))):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from eshkol_lang.errors import Span
 
@@ -121,5 +121,5 @@ def reads(node: Node, variable: Local | Cell) -> bool:
     return isinstance(node, Read) and node.variable is variable
 
 
-def is_call_of(node: Node, name: Local | Cell) -> bool:
+def is_call_of(node: Node, name: Local | Cell) -> TypeGuard[Apply]:
     return isinstance(node, Apply) and reads(node.operator, name)

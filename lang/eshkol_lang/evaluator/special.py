@@ -94,7 +94,7 @@ def _define(form: Group, scope: Scope) -> Callable[[], Node]:
 
 
 def _value(given: Binder, scope: Scope) -> Node:
-    node = given.value and _named(given.name, given.value, scope)
+    node = _named(given.name, given.value, scope) if given.value else None
     if node and not given.type:
         return node
     return ascribed(given.name, given.annotation(), node, scope)

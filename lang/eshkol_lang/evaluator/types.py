@@ -1,4 +1,4 @@
-"""`define-type`, with which records and unions also get constructors, and `(: name type)`."""
+"""`define-type`: names for types, and constructors for records and unions."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ _PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 
 
 def _available() -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for platform in _PLATFORMS:
         with suppress(RuntimeError):
             found |= {f"{platform}:{n}": each for n, each in enumerate(jax.devices(platform))}
@@ -70,13 +70,20 @@ CURRENT_DEVICE = Operation(
 library |= {"current-device": CURRENT_DEVICE, "Device": Effect("Device", [CURRENT_DEVICE])}
 
 
+def _is_on(array: Any, device: Any) -> bool:
+    """Putting it there again would give a second array on one buffer, which could be donated."""
+    return not isinstance(array, jax.core.Tracer) and array.devices() == {device}
+
+
 @library.define("%on-device")
 def _on_device(device: Any, op: Procedure, operands: List) -> Any:
     """Compiled code is placed as a whole."""
 
     def moved(x: Any) -> Any:
         array = x.array if type(x) is Tensor else None
-        is_movable = isinstance(array, jax.Array) and not places.is_staging()
+        is_movable = isinstance(array, jax.Array) and not (
+            places.is_staging() or _is_on(array, device)
+        )
         return Tensor(jax.device_put(array, device)) if is_movable else x
 
     with jax.default_device(device):

@@ -12,9 +12,10 @@ from eshkol_lang.evaluator.procedures import Lambda, Primitive
 from eshkol_lang.evaluator.scope import Cell, Local, Scope
 from eshkol_lang.signatures.patterns import as_binding
 from eshkol_lang.signatures.reading import Reader, is_row, is_where, names_within
-from eshkol_lang.signatures.signature import Signature, moved
+from eshkol_lang.signatures.signature import Signature
 from eshkol_lang.signatures.types import ANY
 from eshkol_lang.syntax.forms import Form, Group, Name, is_name, starts_with
+from eshkol_lang.transforms.owning import moved
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,8 @@ class TensorPattern:
                 expected = _computed(part, found, value)
                 origin = ""
             else:
-                whole = f" in {subject}, which is {dtypes.name_of(dtype)} {show_shape(shape)}"
-                expected, origin = found.values.setdefault(part.identifier, (value, whole))
+                source = f" in {subject}, which is {dtypes.name_of(dtype)} {show_shape(shape)}"
+                expected, origin = found.values.setdefault(part.identifier, (value, source))
             if not agree(expected, value):
                 raise misfit(is_dtype, f", but {part.text} is {_spelled(expected)}{origin}")
 
@@ -88,7 +88,8 @@ class TensorPattern:
             raise misfit(True)
         if (pairs := self._paired(shape)) is None:
             raise misfit(False)
-        for extent, value in [(self.element, dtype), *pairs]:
+        whole: list[tuple[Extent, Any]] = [(self.element, dtype), *pairs]
+        for extent, value in whole:
             part = extent.source if isinstance(extent, Axes) else extent
             if isinstance(part, int) and not agree(part, value):
                 raise misfit(False)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import Moved, Tensor
 from eshkol_lang.errors import Span, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import DATA, PARENT, Frame, Step
@@ -19,7 +18,7 @@ from eshkol_lang.signatures.bindings import Bindings, Computed, Violation
 from eshkol_lang.signatures.patterns import TensorPattern, as_binding, kind_of
 from eshkol_lang.signatures.types import ANY, Row, Subject, Type
 from eshkol_lang.syntax.forms import Identifier
-from eshkol_lang.transforms import recorded_flow, regions, trees
+from eshkol_lang.transforms import recorded_flow, regions
 
 
 @dataclass(eq=False)
@@ -45,7 +44,7 @@ class Signature:
         return {path: pattern.plain() for path, pattern in pairs}
 
     def wrapped(self, name: str) -> tuple[tuple[str, ...], TensorPattern] | None:
-        """Return the tensor type in one like `(Optional (List (Tensor …)))`, and what is around it."""
+        """Return the tensor type in one like `(Optional (List (Tensor …)))`, and its wrappers."""
         type_, wrappers = self.parameters.get(name), []
         if isinstance(type_, types.Maybe):
             type_, wrappers = type_.inner, ["Optional"]
@@ -122,23 +121,3 @@ def _returned(value: Any, frame: Frame) -> Step:
     if not isinstance(value, regions.Ended | recorded_flow.Fork):
         frame[DATA].check_result(value)
     return machine.give(value, frame[PARENT])
-
-
-def moved(value: Any, owner: str) -> Any:
-    """Return `value` with new tensors of the same elements. The old ones can no longer be used.
-
-    A trace leaves them as they are, since it may not run when or as often as the move does.
-    """
-    ends_use = places.is_checking() or not places.any_trace()
-    taken: dict[Tensor, Tensor] = {}
-
-    def take(leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor) or leaf in taken:
-            return taken.get(leaf, leaf) if isinstance(leaf, Tensor) else leaf
-        taken[leaf] = Tensor(Moved.refuse(leaf.array))
-        if ends_use:
-            places.before_write(leaf, places.MOVE)
-            leaf.array = Moved(owner, site.span)
-        return taken[leaf]
-
-    return trees.tree_map(take, value)

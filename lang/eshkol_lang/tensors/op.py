@@ -214,6 +214,16 @@ def compute(call: Call) -> Any:
         return call.op.function(*positional, **arguments)
     except rules.Mismatch as objection:
         raise call.error("shape-mismatch", str(objection), objection.hint) from None
+    except ValueError as error:
+        if not is_about_devices(error):
+            raise
+        hint = "run it inside (with-handler (on-device …) …), which moves them"
+        raise call.error("device", "needs its tensors on one device", hint) from None
+
+
+def is_about_devices(error: Exception) -> bool:
+    """JAX has no class for this error."""
+    return "incompatible devices" in str(error)
 
 
 def _on_bytes(call: Call) -> Any:

@@ -38,7 +38,7 @@ def packed(
     if not entries:
         return procedure, arguments
     handlers = (entry.handler for entry in entries)
-    whole = Transformed(_call_under, procedure, *handlers, same_parameters=False)
+    whole = Transformed(_call_under, procedure, *handlers)
     return whole, [*arguments, *(entry.state.value for entry in entries)]
 
 

@@ -27,8 +27,8 @@ from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Closure, Library, Transformed, as_number, code_of
 from eshkol_lang.library import devices
 from eshkol_lang.tensors import failures, tagged
-from eshkol_lang.tensors.op import current_handler, execute, is_observed
-from eshkol_lang.transforms import handled, modes, trees
+from eshkol_lang.tensors.op import current_handler, execute, is_about_devices, is_observed
+from eshkol_lang.transforms import donating, handled, modes, trees
 from eshkol_lang.transforms.loosening import History, with_floats_loose
 from eshkol_lang.transforms.survey import Survey
 
@@ -68,6 +68,7 @@ def _can_compile() -> bool:
 
 def call_compiled(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     if _can_compile():
+        arguments = donating.taken(procedure, arguments)
         survey, program, _, entries = _prepared(procedure, arguments)
         if isinstance(program, _Program) and (result := program.call(survey)) is not _FAILED:
             return machine.give(handled.unpacked(result, entries), k)
@@ -98,15 +99,23 @@ class _Program:
 
     def __init__(self, survey: Survey) -> None:
         self._survey: Survey | None = survey
-        self._function = jax.jit(self._trace)
+        self._donated = donating.positions(survey)
+        self._function = jax.jit(self._trace, donate_argnums=0)
         try:
-            self._function.trace([variable.array for variable in survey.variables])
+            self._function.trace(*self._parted([each.array for each in survey.variables]))
         finally:
             self._survey = None
 
-    def _trace(self, arrays: list[Any]) -> Any:
+    def _parted(self, arrays: list[Any]) -> tuple[dict[int, Any], list[Any]]:
+        donated = {position: arrays[position] for position in self._donated}
+        return donated, [
+            None if n in donated else x for n, x in enumerate(arrays)
+        ] if donated else arrays
+
+    def _trace(self, donated: dict[int, Any], kept: list[Any]) -> Any:
         survey = self._survey
         assert survey is not None
+        arrays = [donated.get(position, array) for position, array in enumerate(kept)]
         originals = [variable.array for variable in survey.variables]
         try:
             with places.tracing("compiled", staged=True) as trace, handled.without_handlers():
@@ -154,10 +163,19 @@ class _Program:
         self._survey = survey  # JAX traces again for an array of another kind or device.
         variables: list[Any] = survey.variables
         try:
-            with devices.placed([variable.array for variable in variables]) as given:
-                arrays, written, failure = self._function(given)
+            with (
+                donating.giving_up([variables[position] for position in self._donated]),
+                devices.placed([variable.array for variable in variables]) as given,
+            ):
+                arrays, written, failure = self._function(*self._parted(given))
             failures.report(failure)
+        except ValueError as error:
+            if not is_about_devices(error):
+                raise
+            return _FAILED
         except (EshkolError, UnexpectedTracerError):
+            if self._donated:  # The arguments are gone, so the call cannot be made again.
+                raise
             return _FAILED
         finally:
             self._survey = None
