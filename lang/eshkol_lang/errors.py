@@ -39,6 +39,9 @@ class Span:
     def text(self) -> str:
         return self.source.text[self.start : self.end]
 
+    def encloses(self, other: Span) -> bool:
+        return self.source is other.source and self.start <= other.start and other.end <= self.end
+
     def __str__(self) -> str:
         return f"{self.source.name}:{self.line}:{self.column}"
 

@@ -34,7 +34,7 @@ class Specialiser:
         self.definitions: list[Form] = []
 
     def body_of(self, function: str, c: Settings) -> Form:
-        return self._reduce(self._generic[function].items[2], c)
+        return self._reduce(self._generic[function].items[-1], c)
 
     def _reduce(self, form: Form, c: Settings) -> Form:
         if isinstance(form, Name) and form.text.startswith(f"{_KNOWN}."):

@@ -281,11 +281,7 @@ def _shown(span: Span | None) -> Span | None:
 def _callers(own: Activation | None, origin: Span | None) -> list[str]:
     spans: dict[Span, None] = {}
     while own and len(spans) < machine.CALLERS_SHOWN:
-        if (span := _shown(own.span)) and origin and not _encloses(span, origin):
+        if (span := _shown(own.span)) and origin and not span.encloses(origin):
             spans.setdefault(span)
         own = own.parent
     return [machine.called_from(span) for span in spans]
-
-
-def _encloses(outer: Span, inner: Span) -> bool:
-    return outer.source is inner.source and outer.start <= inner.start and inner.end <= outer.end

@@ -48,6 +48,7 @@ _STATIC = {
     *("shape-mismatch", "dtype-mismatch", "undefined", "arity", "no-such-field", "syntax"),
     *("moved", "unhandled-effect"),
 }
+_RAISED = "error", "raised"
 _BEYOND = {"untraceable", "unsupported", "continuation", "recursion"}
 
 
@@ -191,20 +192,24 @@ class Checker:
             self.findings.add("unchecked", error)
         elif error.code == "unhandled-effect" and root and not root.is_model:
             return unknown("its handler gives the value of this operation")
-        elif error.code in _STATIC or isinstance(error, Violation) or self._is_certain():
+        elif error.code in _STATIC or isinstance(error, Violation) or self._is_certain(error):
             self.equations.explain(error)
             self.findings.add("error", error)
-        elif error.code in ("error", "raised", "loop"):
+        elif error.code in (*_RAISED, "loop"):
             raise DeadEnd
         else:
             self.findings.skip(f"on some path, {error.message}", error.span)
         return Unknown()
 
-    def _is_certain(self) -> bool:
-        """A function that tests nothing and raises an error is meant to."""
-        root = self.trials.root
-        is_reached = not root or root.is_model or (root.is_typed and self.codes[root.code])
-        return is_reached and not (self.paths.depth or self.paths.has_doubts)
+    def _is_certain(self, error: EshkolError) -> bool:
+        """A function that tests nothing and itself raises an error is meant to."""
+        if self.paths.depth or self.paths.has_doubts:
+            return False
+        if (root := self.trials.root) is None:
+            return True
+        is_own = error.span is not None and root.code.span.encloses(error.span)
+        is_meant = error.code in _RAISED and is_own and not self.codes[root.code]
+        return (root.is_model or root.is_typed) and not is_meant
 
     def blocked_by(self, value: Unknown) -> Unknown:
         """List why a tensor op, a call or a result could not be checked."""
