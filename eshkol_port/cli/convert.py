@@ -83,7 +83,7 @@ def export(
     """Write a model, as its source now defines it, in another format."""
     if inputs and not verify:
         raise EshkolError("usage", "--inputs is only for --verify")
-    model = open_checked(folder, allow)
+    model = open_checked(folder, allow, for_every_size=True)
     if verify:
         from eshkol_port.verification.round_trip import export_portable_verified, export_verified
 

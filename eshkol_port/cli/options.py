@@ -50,12 +50,17 @@ def permissions(allow: str) -> list[str]:
     return allow.replace(",", " ").split()
 
 
-def open_checked(folder: Path, allow: str) -> Model:
-    """Open a model unless `check` finds errors in it. All of them are shown."""
+def open_checked(folder: Path, allow: str, *, for_every_size: bool = False) -> Model:
+    """Open a model unless `check` finds errors in it. All of them are shown.
+
+    One that only some sizes meet is left to the inputs, unless the model is `for_every_size`.
+    """
+    from eshkol_lang.checking.equations import Narrowing
     from eshkol_port.model.checking import check_folder
 
     with quietly():
         errors = check_folder(folder, permissions(allow)).of("error")
+    errors = [each for each in errors if for_every_size or not isinstance(each, Narrowing)]
     for error in errors[:-1]:
         tell(f"{error}\n")
     if errors:

@@ -1,25 +1,48 @@
-"""The check of a model folder, which reads the types of its weights and none of their numbers."""
+"""The check of a model, which reads the types of its weights and none of their numbers."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
 
 from eshkol_lang.checking.checker import Checker
-from eshkol_lang.checking.findings import Findings
+from eshkol_lang.checking.equations import Narrowing
+from eshkol_lang.checking.findings import Finding, Findings
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator.procedures import Closure
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port import registry
 from eshkol_port.files.arrays import read_types
 from eshkol_port.model import folder, paths
 from eshkol_port.model.declarations import settle_weights
+from eshkol_port.model.port import Port
 from eshkol_port.model.program import Sources, forward_of
 
 
 def check_folder(home: Path, allow: Collection[str] = ()) -> Findings:
     port = folder.read_folder(home, read_types)
+    with _forward_tried(port, home, allow) as (checker, forward):
+        if port.provenance.equations is not None:
+            _refuse_others(checker.findings, port.provenance.equations)
+        if forward:
+            checker.trials.try_all(forward)
+    return checker.findings
+
+
+def equations_of(port: Port) -> tuple[str, ...]:
+    """Return what `forward` needs of its free sizes, beyond its signature."""
+    with _forward_tried(port, Path(), ()) as (checker, _):
+        problems = (each.problem for each in checker.findings.all)
+        return tuple(dict.fromkeys(x.equation for x in problems if isinstance(x, Narrowing)))
+
+
+@contextmanager
+def _forward_tried(
+    port: Port, home: Path, allow: Collection[str]
+) -> Iterator[tuple[Checker, Closure | None]]:
     sources = Sources(port, home, registry.installed(), allow)
     checker = Checker(sources.interpreter)
     stored = {path: Abstract(each.dtype, each.shape) for path, each in port.weights.items()}
@@ -30,12 +53,22 @@ def check_folder(home: Path, allow: Collection[str] = ()) -> Findings:
             weights, _ = settle_weights(stored, sources.interpreter.weights)
         except EshkolError as error:
             if not checker.findings.of("error"):
-                checker.findings.add(
-                    "unchecked" if error.code != "model" and error.code != "weights" else "error",
-                    error,
-                )
-            return checker.findings
+                is_definite = error.code in ("model", "weights")
+                checker.findings.add("error" if is_definite else "unchecked", error)
+            yield checker, None
+            return
         abstract = {path: Abstract(x.dtype, x.shape) for path, x in weights.items()}
         checker.trials.try_model(forward, paths.as_record(abstract))
-        checker.trials.try_all(forward)
-    return checker.findings
+        yield checker, forward
+
+
+def _refuse_others(findings: Findings, granted: Collection[str]) -> None:
+    """An edit that leaves a model fewer sizes than it had is a fault, where it first shows."""
+    found, findings.all = findings.all, []
+    refused: set[str] = set()
+    for each in found:
+        if not isinstance(each.problem, Narrowing) or each.problem.equation in granted:
+            findings.all.append(each)
+        elif each.problem.equation not in refused:
+            refused.add(each.problem.equation)
+            findings.all.append(Finding("error", each.problem))

@@ -104,6 +104,7 @@ def _to_json(provenance: Provenance, folder: Path) -> dict[str, Any]:
         "outputs": dict(provenance.outputs),
         "sizes": dict(provenance.sizes),
         "largest_sizes": dict(provenance.largest_sizes),
+        "equations": provenance.equations,
         "metadata": dict(provenance.metadata),
         "weights": {
             path: {"name": outside.name} | ({"axes": outside.axes} if outside.axes else {})
@@ -138,7 +139,7 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
     def names(key: str, within: dict[str, Any] = document) -> dict[str, str]:
         return {name: _typed(text, str) for name, text in within.get(key, {}).items()}
 
-    original = document.get("original")
+    original, equations = document.get("original"), document.get("equations")
     if original is not None:
         path, opset = original.get("path"), original.get("opset")
         original = Original(
@@ -166,6 +167,7 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
         largest_sizes={
             n: _typed(size, int) for n, size in document.get("largest_sizes", {}).items()
         },
+        equations=None if equations is None else tuple(_typed(each, str) for each in equations),
         trained_steps=_typed(document.get("trained_steps", 0), int),
     )
 

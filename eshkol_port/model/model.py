@@ -25,6 +25,7 @@ from eshkol_port import registry
 from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
 from eshkol_port.model import folder, paths
+from eshkol_port.model.checking import equations_of
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
 from eshkol_port.model.export import Export, exported_folder, exporter_for, portable_exporter
@@ -176,6 +177,9 @@ class Model:
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write a model folder. With `force`, replace the model that is there."""
         port = Port(self._sources, self._weights, self._provenance)
+        if port.provenance.equations is None:
+            equations = equations_of(port) if self._program.has_named_sizes() else ()
+            port = replace(port, provenance=replace(port.provenance, equations=equations))
         folder.write_folder(port, as_path("the folder", path), force=force)
 
     def export(

@@ -49,7 +49,8 @@ class Provenance:
     """Where a model came from. None of it affects what the model computes.
 
     `inputs`, `outputs`, `sizes` and `weights` map the source's names to the outside's. A name
-    that they lack is the same on both sides. `largest_sizes` are the original's limits.
+    that they lack is the same on both sides. `largest_sizes` are the original's limits, and
+    `equations` what the source needed of its free sizes when it was first saved.
     """
 
     original: Original | None = None
@@ -61,6 +62,7 @@ class Provenance:
     metadata: Mapping[str, str] = field(default_factory=dict)
     trained_steps: int = 0
     largest_sizes: Mapping[str, int] = field(default_factory=dict)
+    equations: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

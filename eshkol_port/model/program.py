@@ -110,6 +110,10 @@ class Program:
         self.inputs = list(_in_original_order(inputs, port.provenance.inputs).values())
         self.staged = Staged(self.evaluate)
 
+    def has_named_sizes(self) -> bool:
+        shapes = (each.pattern.shape or () for each in self.inputs if each.pattern)
+        return any(not isinstance(extent, int) for shape in shapes for extent in shape)
+
     def evaluate(
         self, weights: Mapping[str, Any], inputs: Mapping[str, Any], key: Any = None
     ) -> OrderedDict[str, Any]:

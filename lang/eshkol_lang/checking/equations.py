@@ -8,14 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from eshkol_lang.checking.findings import Findings
+from eshkol_lang.checking.findings import Findings, Severity
 from eshkol_lang.errors import EshkolError, Span, site
 from eshkol_lang.tensors import rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.op import Call
 from eshkol_lang.tensors.sizes import Dim, Size, Variable
 
-_HINT = "if that is meant, say so in the signature, by one name or number, or with :where"
+
+class Narrowing(EshkolError):
+    """The code works for only some of the sizes that its signature allows."""
+
+    def __init__(self, equation: str, label: str | None) -> None:
+        hint = "if that is meant, say so in the signature, by one name or number, or with :where"
+        super().__init__("fixed-size", f"this works only if {equation}", label=label, hint=hint)
+        self.equation = equation
 
 
 def _variables(*given: Dim) -> set[Variable]:
@@ -112,27 +119,26 @@ class Equations:
                     return
 
     def _tell(self, left: Dim, right: Dim, label: str | None, *, or_one: bool) -> None:
-        if (
-            self._is_quiet
-            or left == right
-            or (1 in (left, right) and or_one)
-            or not _are_named(left, right)
-        ):
+        is_plain = left == right or (or_one and 1 in (left, right))
+        if self._is_quiet or is_plain or not _are_named(left, right):
             return
-        left, right = sorted((left, right), key=lambda size: isinstance(size, int))
+        left, right = sorted((left, right), key=lambda size: (isinstance(size, int), str(size)))
         cap = sizes.other_bounds(left, right) or sizes.other_bounds(right, left)
+        equation = f"{left} = {right}" + (", or one is 1" if or_one else "")
         if isinstance(cap, int) and not or_one:
-            self.findings.skip(
-                f"this needs {min(left, right, key=lambda x: len(str(x)))} to be at most {cap}"
-            )
-            return
-        message = f"this works only if {left} = {right}" + (", or one is 1" if or_one else "")
-        if isinstance(left, Size) and isinstance(left.factor, Variable) and isinstance(right, int):
-            self.findings.add(
-                "warning", EshkolError("fixed-size", message, label=label, hint=_HINT)
-            )
+            capped = min(str(left), str(right), key=len)
+            self.findings.skip(f"this needs {capped} to be at most {cap}")
+        elif is_refutable(left, right) or _has_counterexample(left, right):
+            severity: Severity = "warning" if isinstance(right, int) else "unchecked"
+            self.findings.add(severity, Narrowing(equation, label))
         else:
-            self.findings.skip(message)
+            self.findings.skip(f"this works only if {equation}")
+
+
+def _has_counterexample(left: Dim, right: Dim) -> bool:
+    variables = sorted(_variables(left, right), key=lambda each: each.serial)
+    values: dict[Variable, Dim] = {each: 101 + 6 * n for n, each in enumerate(variables)}
+    return sizes.differ(sizes.substituted(left, values), sizes.substituted(right, values))
 
 
 def is_refutable(left: Dim, right: Dim) -> bool:
