@@ -6,7 +6,7 @@ barriers, and an operation finds its handler without walking the calls between.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -87,10 +87,10 @@ def everything() -> Iterator[Entry]:
         layer = layer.parent
 
 
-def nearest(operation: Operation) -> Entry | None:
+def nearest(operation: Operation, but: Container[Entry] = ()) -> Entry | None:
     if listener := _listener.get():
         listener(operation)
-    return next((entry for entry in visible() if operation in entry.handler.clauses), None)
+    return next((e for e in visible() if operation in e.handler.clauses and e not in but), None)
 
 
 @contextmanager

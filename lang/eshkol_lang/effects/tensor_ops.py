@@ -26,14 +26,18 @@ from eshkol_lang.tensors.tagged import Tagged
 class BoundOp(Procedure):
     """An op with its settings: a procedure of its `count` tensors.
 
-    A `composite` one is a whole piece of compiled code. Handlers saw its ops while it was traced,
-    so it goes only to one whose tag is on an operand.
+    It goes through the handlers, and last to those whose tags are on its operands, so that a tape
+    holds what the others made of it. One that `is_settled` has been through them, as have the ops
+    of a piece of compiled code while it was traced.
     """
 
     def __init__(
-        self, name: str, run: Callable[[list[Any]], Any], count: int, *, composite: bool = False
+        self, name: str, run: Callable[[list[Any]], Any], count: int, *, is_settled: bool = True
     ) -> None:
-        self.name, self.run, self.count, self.composite = name, run, count, composite
+        self.name, self.run, self.count, self.is_settled = name, run, count, is_settled
+
+    def settled(self) -> BoundOp:
+        return self if self.is_settled else BoundOp(self.name, self.run, self.count)
 
     def __str__(self) -> str:
         return f"#<op {self.name}>"
@@ -47,12 +51,13 @@ class BoundOp(Procedure):
 
     def on(self, arrays: Sequence[Any]) -> Any:
         arrays = [*map(tagged.resolved, arrays)]
-        entries = [x.owner for x in arrays if type(x) is Tagged]
-        entries += [] if self.composite else filter(None, [stack.nearest(TENSOR_OP)])
-        if not entries:
-            return self.run(list(arrays))
-        entry = max(entries, key=lambda each: each.depth)
-        arguments = self, make_list([*map(boxed, arrays)])
+        op, entry = self, None if self.is_settled else stack.nearest(TENSOR_OP, tagged.owners())
+        if entry is None:
+            owners = [x.owner for x in arrays if type(x) is Tagged]
+            if not owners:
+                return self.run(list(arrays))
+            op, entry = self.settled(), max(owners, key=lambda each: each.depth)
+        arguments = op, make_list([*map(boxed, arrays)])
         return _unboxed(machine.run(lambda k: performing.handle(entry, TENSOR_OP, arguments, k)))
 
 
@@ -65,7 +70,9 @@ def _unboxed(result: Any) -> Any:
 def _intercept(call: Call) -> Any:
     arrays = [x for _, x in call.tensors()]
     blank = call.map_tensors(lambda *_: True)  # A tape keeps the op, and may drop the operands.
-    op = BoundOp(call.op.name, lambda xs: handled(blank.with_tensors(xs)), len(arrays))
+    op = BoundOp(
+        call.op.name, lambda xs: handled(blank.with_tensors(xs)), len(arrays), is_settled=False
+    )
     result = op.on(arrays)
     if not isinstance(result, (*ARRAYS, list)) and hasattr(call.result_type(), "shape"):
         message = f"a handler resumed {op.name} with {mention(result)}, which is no tensor"
@@ -88,7 +95,7 @@ def _closed(name: str, function: Callable[[list[Any]], Any], types: Sequence[Any
     """Return `function` as an op, and the tagged arrays that are its last operands."""
     jaxpr, captured = tagged.closed_over(function, types)
     run = jaxpr_as_fun(jaxpr)
-    return BoundOp(name, lambda xs: list(run(*xs)), len(jaxpr.in_avals), composite=True), captured
+    return BoundOp(name, lambda xs: list(run(*xs)), len(jaxpr.in_avals)), captured
 
 
 def as_op(name: str, compute: Callable[[], Any]) -> Any:
@@ -113,7 +120,7 @@ class Repeated(BoundOp):
         def run(arrays: list[Any]) -> list[Any]:
             return _scan(lambda xs: turn.run([*xs, *arrays[size:]]), arrays[:size], turns)
 
-        super().__init__("loop", run, turn.count, composite=True)
+        super().__init__("loop", run, turn.count)
         self.turn, self.turns = turn, turns
 
 

@@ -186,6 +186,11 @@ def _slopes(point: Any, slopes: List) -> Any:
     return at.slopes_from(fitted("reverse-mode", slope, array) for slope, array in pairs)
 
 
+@library.define("%settled")
+def _settled(op: Procedure) -> Procedure:
+    return op.settled() if isinstance(op, BoundOp) else op
+
+
 @library.define("%repeated")
 def _repeated(op: Procedure) -> Any:
     """Return the turn and the count of a compiled loop, and `#f` for any other op."""

@@ -238,7 +238,7 @@ def call_with_rule(
         return outputs
 
     is_taped, arrays = bool(tagged.owners()), [variable.array for variable in call.variables]
-    outputs = BoundOp(procedure.name, run, len(arrays), composite=True).on(arrays)
+    outputs = BoundOp(procedure.name, run, len(arrays)).on(arrays)
     return machine.give(call.returned(outputs), k)
 
 
