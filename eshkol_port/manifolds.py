@@ -16,7 +16,8 @@ from typing import Any
 from eshkol_lang.data import List, Record, Symbol, make_list
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors import dtypes, tagged
+from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.transforms.lifting import array_of
 from eshkol_lang.transforms.points import is_numeric
 from eshkol_port import registry
@@ -97,6 +98,14 @@ def _built(part: Any, arrays: Iterator[Any]) -> Any:
     return next(arrays) if part is None else part
 
 
+def check_parameters(value: Any) -> None:
+    """Refuse a wrong curvature where it was written, and not where it is first used."""
+    description, variables = describe(value)
+    arrays = [tagged.bare(array_of(x)) for x in variables]
+    if not any(isinstance(array, Abstract) for array in arrays):
+        build(description, arrays)
+
+
 def from_value(value: Any) -> Manifold:
     description, variables = describe(value)
-    return build(description, [*map(array_of, variables)])
+    return build(description, [tagged.resolved(array_of(x)) for x in variables])

@@ -8,10 +8,8 @@ from typing import Any
 from eshkol_geometry import means, ops
 from eshkol_lang.data import Record, Symbol, Tensor
 from eshkol_lang.evaluator.procedures import Library, OpProcedure
-from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
-from eshkol_lang.transforms.lifting import array_of
-from eshkol_port.manifolds import build, describe, is_manifold, manifold_value
+from eshkol_port.manifolds import check_parameters, describe, is_manifold, manifold_value
 
 library = Library({"geodesic-attention": OpProcedure(ops.geodesic_attention)})
 
@@ -20,10 +18,7 @@ library = Library({"geodesic-attention": OpProcedure(ops.geodesic_attention)})
 def _make(name: Symbol, *parameters: Any) -> Record:
     """The manifold that a plugin has registered under `name`."""
     value = manifold_value(name.name, *parameters)
-    description, variables = describe(value)
-    arrays = [*map(array_of, variables)]
-    if not any(isinstance(array, Abstract) for array in arrays):
-        build(description, arrays)  # Refuses a wrong curvature here, where it was written.
+    check_parameters(value)
     return value
 
 

@@ -23,13 +23,14 @@ from eshkol_lang.evaluator.procedures import Library, as_number, wrong_count
 from eshkol_lang.library import elements
 from eshkol_lang.library.kinds import is_exact
 from eshkol_lang.syntax.writer import display, mention
-from eshkol_lang.tensors import failures
+from eshkol_lang.tensors import failures, tagged
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of, is_real, like
 from eshkol_lang.transforms.points import fitted, is_numeric, misfit, numbers_of, packed
+from eshkol_lang.transforms.regions import as_one_op
 from eshkol_optim import rules
-from eshkol_port.manifolds import from_value, is_manifold, manifold_value
+from eshkol_port.manifolds import check_parameters, from_value, is_manifold, manifold_value
 from eshkol_port.plugin import BuiltinModule
 
 library = Library()
@@ -46,7 +47,7 @@ def _in_range(name: str, value: Any) -> Any:
     """Return the array of an option."""
     if not is_real(value):
         raise EshkolError("wrong-type", f"an optimizer's {name} is a number, got {mention(value)}")
-    rules.require_in_range({name: (array := array_of(value))})
+    rules.require_in_range({name: tagged.bare(array := array_of(value))})
     return array
 
 
@@ -62,7 +63,7 @@ def _optimizer(
             _in_range(_NAMES.get(name, name), value)
     ball = curvature is not None and manifold_value("poincare", curvature)
     if ball:
-        from_value(ball)  # Refuses a wrong curvature here, where it was written.
+        check_parameters(ball)
     elif on_ball not in (None, NIL):
         raise EshkolError("arity", ":on-ball needs a :curvature")
     fields = {"rule": Symbol(rule), "rate": rate, "clip": clip, "options": Record(options)}
@@ -154,9 +155,17 @@ class _Step:
             params, self.is_leaf, gradient, lambda a, b: misfit("a step", mention(a), b)
         )
         self.moving = [n for n, slope in enumerate(slopes) if slope is not False]
-        self.points = [jnp.asarray(array_of(self.leaves[n][1])) for n in self.moving]
-        pairs = zip(self.moving, self.points, strict=True)
-        self.slopes = [jnp.asarray(fitted("a step", slopes[n], x)) for n, x in pairs]
+        self._points = [array_of(self.leaves[n][1]) for n in self.moving]
+        pairs = zip(self.moving, self._points, strict=True)
+        self._slopes = [fitted("a step", slopes[n], x) for n, x in pairs]
+
+    @property
+    def points(self) -> list[Any]:
+        return [*map(jnp.asarray, self._points)]
+
+    @property
+    def slopes(self) -> list[Any]:
+        return [*map(jnp.asarray, self._slopes)]
 
     def is_leaf(self, x: Any) -> bool:
         """With a manifold, a list or vector of numbers is a point. Exact ones may be settings."""
@@ -186,17 +195,17 @@ class _Step:
         is_learned = isinstance(fields["manifolds"], Procedure)
         manifolds = self.manifolds if is_learned else self.manifolds(self.points)
         options = {
-            n: x if isinstance(x, bool) else array_of(x)
+            n: x if isinstance(x, bool) else jnp.asarray(array_of(x))
             for n, x in fields["options"].fields.items()
         }
 
         def scheduled(count: Any) -> Any:
             value = machine.call(rate, as_number(count)) if isinstance(rate, Procedure) else rate
-            return _in_range("learning rate", value)
+            return jnp.asarray(_in_range("learning rate", value))
 
         rule = getattr(rules, fields["rule"].name)(scheduled, manifolds, **options)
         return (
-            optax.chain(rules.clip_by_global_norm(array_of(clip), manifolds), rule)
+            optax.chain(rules.clip_by_global_norm(jnp.asarray(array_of(clip)), manifolds), rule)
             if clip is not False
             else rule
         )
@@ -229,24 +238,35 @@ def step(optimizer: Record, params: Any, gradient: Any) -> Any:
     if current_handler() is not execute:
         raise places.stop("an optimizer takes a step in")
     taken, holder = _Step(optimizer, params, gradient), optimizer.fields["state"]
-    rule = taken.transformation()
-    blanks, layout = jax.tree.flatten(jax.eval_shape(rule.init, taken.points))
     if holder.items[0] is False:
         places.before_write(holder, "an optimizer's first step")
-        taken.require_on_manifolds()
+        blanks = as_one_op("optimizer-step", lambda: _first_state(taken))
         taken.note_unused_curvature()
-        holder.items[0] = make_list([Tensor(jnp.zeros(x.shape, x.dtype)) for x in blanks])
-    state = list(holder.items[0])
+        holder.items[0] = make_list([*map(Tensor, blanks)])
+    return taken.rebuilt(as_one_op("optimizer-step", lambda: _moved(taken, [*holder.items[0]])))
+
+
+def _first_state(taken: _Step) -> list[Any]:
+    blanks = jax.tree.leaves(jax.eval_shape(taken.transformation().init, taken.points))
+    taken.require_on_manifolds()
+    return [jnp.zeros(x.shape, x.dtype) for x in blanks]
+
+
+def _moved(taken: _Step, state: list[Tensor]) -> list[Any]:
+    rule = taken.transformation()
+    blanks, layout = jax.tree.flatten(jax.eval_shape(rule.init, taken.points))
     if [(x.shape, x.dtype) for x in blanks] != [(x.array.shape, x.array.dtype) for x in state]:
         raise EshkolError(
             "weights", "this optimizer was started on other parameters", hint="make another"
         )
     changes, after = rule.update(
-        taken.slopes, jax.tree.unflatten(layout, [x.array for x in state]), taken.points
+        taken.slopes,
+        jax.tree.unflatten(layout, [jnp.asarray(x.array) for x in state]),
+        taken.points,
     )
     for tensor, array in zip(state, jax.tree.leaves(after), strict=True):
         elements.assign("an optimizer's step", tensor, array)
-    return taken.rebuilt(optax.apply_updates(taken.points, changes))
+    return optax.apply_updates(taken.points, changes)
 
 
 @library.define("riemannian-adam-step")

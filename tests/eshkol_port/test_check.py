@@ -34,21 +34,27 @@ def test_a_port_passes_and_each_seeded_fault_is_an_error(name, rng, tmp_path):
     assert shape_faults.missed(port, INPUTS[name], 20) == []
 
 
-@pytest.mark.parametrize("method", ["dynamic", "qdq"])
+@pytest.mark.parametrize("method", ["dynamic", "QDQ"])
 def test_a_quantised_port_passes(method, cli, tmp_path):
-    quantized.quantize(quantized.residual(), tmp_path / "q.onnx", method, {"x": normal(4, 64)})
+    feed = {"ids": np.arange(12).reshape(3, 4)}
+    quantized.quantize(quantized.residual(), tmp_path / "q.onnx", method, feed)
     assert cli("import q.onnx -o port").status == cli("check --strict port").status == 0
 
 
-def test_every_error_is_given_with_its_line_and_shapes(tiny, cli):
+@pytest.fixture
+def twice_wrong(tiny):
+    edit(tiny, "input_ids) positions)", "input_ids) (concat [positions positions] -1))")
     edit(tiny, "(linear x p.up)", "(linear x p.down)")
-    edit(tiny, "(linear x p.value) 4", "(linear x p.value) 5")
+    return tiny
+
+
+def test_every_error_is_given_with_its_line_and_shapes(twice_wrong, cli):
     outcome = cli("check tiny --json")
-    lines = (tiny / "model.esk").read_text("utf-8").splitlines()
-    first, second = errors = json.loads(outcome.out)["errors"]
+    lines = (twice_wrong / "model.esk").read_text("utf-8").splitlines()
+    first, second = json.loads(outcome.out)["errors"]
     assert outcome.status == 1
-    assert [lines[each["line"] - 1].count("p.") for each in errors] == [1, 1]
-    assert "5" in first["message"]
+    assert "(concat" in lines[first["line"] - 1]
+    assert "(linear x p.down)" in lines[second["line"] - 1]
     assert re.search(r"\[batch sequence 32\].*\[64 32\]", second["values"])
 
 
@@ -60,18 +66,20 @@ def test_the_numbers_of_the_weights_are_not_read(tiny, cli, monkeypatch):
 
 @pytest.mark.parametrize(
     "command",
-    ["run tiny --inputs data.npz -o out", "train tiny --data data.npz -o out", "export tiny -o out.onnx"],
+    [
+        "run tiny --inputs data.npz -o out",
+        "train tiny --data data.npz --loss cross-entropy -o out",
+        "export tiny -o out.onnx",
+    ],
 )
-def test_a_command_checks_first_and_writes_nothing(command, tiny, cli):
-    edit(tiny, "(linear x p.up)", "(linear x p.down)")
-    edit(tiny, "(linear x p.value) 4", "(linear x p.value) 5")
+def test_a_command_checks_first_and_writes_nothing(command, twice_wrong, cli):
     outcome = cli(command)
     assert (outcome.status, outcome.err.count("error[shape-mismatch]")) == (2, 2)
-    assert not list(tiny.parent.glob("out*"))
+    assert not list(twice_wrong.parent.glob("out*"))
 
 
 def test_an_edit_that_leaves_one_size_is_an_error_but_runs_at_that_size(cli, tmp_path):
-    port = saved(parse("g (float[n,2] x) => (float[n,2] y) { y = Relu(x) }"), tmp_path)
+    port = saved(parse("(float[n,2] x) => (float[n,2] y) { y = Relu(x) }"), tmp_path)
     edit(port, "(relu x)", "(+ x (transpose x))")
     np.savez("x.npz", x=normal(2, 2))
     outcome = cli("check port")
@@ -83,8 +91,8 @@ def test_an_edit_that_leaves_one_size_is_an_error_but_runs_at_that_size(cli, tmp
 @pytest.mark.parametrize(
     ("text", "needed"),
     [
-        ("g (float[n,2] a, float[m,2] b) => (float[n,2] y) { y = Add(a, b) }", "m = n"),
-        ("g (float[n,2] a) => (float[n,2] y) { y = MatMul(a, a) }", "n = 2"),
+        ("(float[n,2] a, float[m,2] b) => (float[n,2] y) { y = Add(a, b) }", "m = n"),
+        ("(float[n,2] a) => (float[n,2] y) { y = MatMul(a, a) }", "n = 2"),
     ],
 )
 def test_what_the_original_needed_of_its_sizes_is_no_error(text, needed, cli, tmp_path):
@@ -97,6 +105,6 @@ def test_what_the_original_needed_of_its_sizes_is_no_error(text, needed, cli, tm
 def test_a_weight_that_is_not_stored_and_an_effect_without_a_handler_are_errors(cli, tmp_path):
     body = """(require eshkol/effects)
               (define (forward p [x : (Tensor f32 [n 2])]) (put x) (+ x p.bais))"""
-    handwritten(tmp_path / "port", body, bias=normal(2))
-    found = json.loads(cli("check port --json").out)["errors"]
+    handwritten(tmp_path, body, bias=normal(2))
+    found = json.loads(cli("check handwritten --json").out)["errors"]
     assert [each["code"] for each in found] == ["unhandled-effect", "no-such-field"]

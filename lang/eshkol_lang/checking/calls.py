@@ -145,6 +145,7 @@ class Calls:
         own = Activation(procedure, arguments, span, outer, is_guarded, outer.running)
         if type(procedure) is Closure and procedure.code in self.checker.codes:
             arguments = self._recurring(own, procedure, arguments)
+            arguments = self.checker.trials.filled(procedure.code, arguments)
         elif not self._only_passes_on(procedure, arguments):
             own.is_trusted, own.taint = False, self._unknown_among(procedure, arguments)
         if own.taint and isinstance(procedure, Primitive | Control):

@@ -41,6 +41,8 @@ class Findings:
         for each in self.all:
             span, code = each.problem.span, each.problem.code
             if each.severity == severity:
-                is_one_of_many = code in ("unchecked", "undeclared-effect", "fixed-size") or not span
+                is_one_of_many = (
+                    code in ("unchecked", "undeclared-effect", "fixed-size") or not span
+                )
                 first.setdefault((span, each.problem.message if is_one_of_many else code), each)
         return [each.problem for each in sorted(first.values(), key=lambda each: each.place)]

@@ -23,7 +23,7 @@ from eshkol_lang.evaluator.procedures import Closure, Control, Lambda, Transform
 from eshkol_lang.evaluator.scope import Cell
 from eshkol_lang.signatures.bindings import Bindings, Violation
 from eshkol_lang.signatures.signature import Call
-from eshkol_lang.signatures.types import ANY, FunctionOf, Subject
+from eshkol_lang.signatures.types import ANY, FunctionOf, Subject, TensorOf
 from eshkol_lang.syntax.writer import mention
 
 if TYPE_CHECKING:
@@ -73,6 +73,26 @@ class Functions:
         ((name, type_),) = procedure.code.signature.parameters.items()
         value, self.is_assuming = self._declared.of(type_, name), True
         return procedure.enter([value], k)
+
+    def filled(self, code: Lambda, given: Sequence[Any]) -> Sequence[Any]:
+        """Give each unknown argument the type of its parameter, if the others settle its sizes."""
+        signature, found, filled = code.signature, Bindings(), list(given)
+        if not (signature and signature.is_enforced and Unknown in map(type, given)):
+            return given
+        types = [signature.parameters.get(name, ANY) for name in code.required]
+        try:
+            for type_, value in zip(types, given, strict=False):
+                type_.match(value, Subject(code.name), found)
+        except Violation:
+            return given
+        for position, (type_, value) in enumerate(zip(types, given, strict=False)):
+            if isinstance(value, Unknown) and isinstance(type_, TensorOf) and not signature.outer:
+                maker = self._instances(found.copy(), None)
+                tensor = maker.of(type_, code.required[position])
+                if not maker.has_invented and not isinstance(tensor, Unknown):
+                    self.checker.blocked_by(value)
+                    filled[position] = tensor
+        return filled
 
     def annotated(self, call: Call, body: Callable[[Frame], Step], k: Frame) -> Step:
         checker, signature = self.checker, call.signature

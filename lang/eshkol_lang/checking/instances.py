@@ -29,6 +29,7 @@ class Instances:
     def __init__(self, found: Bindings, rank: int | None, perform: Callable[[str], None]) -> None:
         self.found, self.rank, self.perform = found, rank, perform
         self.guesses: set[str] = set()
+        self.has_invented = False
 
     def of(self, type_: Type, name: str) -> Any:
         match type_:
@@ -74,10 +75,12 @@ class Instances:
         known = as_binding(self.found.compute(part)) if part else None
         if part and known is None and fresh is not sizes.variable:
             raise _Undetermined
+        self.has_invented |= known is None
         return fresh("?") if known is None else known
 
     def _value(self, variable: Hashable, fresh: Callable[[str], Any]) -> Any:
         if variable not in self.found.values:
+            self.has_invented = True
             self.found.values[variable] = fresh(getattr(variable, "name", "batch")), ""
         return self.found.values[variable][0]
 

@@ -71,7 +71,7 @@ def _position(name: str, index: Any, size: Dim) -> Any:
     if isinstance(index, Scalar):
         array = ops.cast(index.array, dtypes.I64)
         if isinstance(array, jax.Array):
-            valid = (array >= 0) & (array == index.array)
+            valid = (array >= 0) & ops.equal(ops.cast(array, index.array.dtype), index.array)
             failures.require(valid, array, "out-of-range", f"{name} cannot use the index {{}}")
         return array
     if type(index) is float and index.is_integer():

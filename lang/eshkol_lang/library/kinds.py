@@ -160,7 +160,9 @@ def _exact(x: Any) -> Any:
     if not isinstance(whole, jax.Array):
         raise places.stop("a float becomes exact in", "use (cast x i64)")
     message = "compiled code has no exact number but an integer of fixed width"
-    failures.require(whole == x.array, whole, "out-of-range", message)
+    failures.require(
+        ops.equal(ops.cast(whole, x.array.dtype), x.array), whole, "out-of-range", message
+    )
     return as_number(whole)
 
 

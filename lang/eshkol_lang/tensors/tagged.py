@@ -77,6 +77,13 @@ def resolved(array: Any) -> Any:
     return stand_in(array)
 
 
+def bare(array: Any) -> Any:
+    """Return `array` without tags, for a test whose result has no gradient."""
+    while type(array := resolved(array)) is Tagged:
+        array = array.array
+    return array
+
+
 def closed_over(
     function: Callable[[list[Any]], Any], types: Sequence[Any]
 ) -> tuple[Any, list[Any]]:

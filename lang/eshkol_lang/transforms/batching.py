@@ -17,7 +17,7 @@ from eshkol_lang.evaluator.procedures import Library, Transformed
 from eshkol_lang.library import random
 from eshkol_lang.ops import sampling
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes, failures, sizes, tagged
+from eshkol_lang.tensors import dtypes, failures, sizes
 from eshkol_lang.tensors.abstract import Abstract, type_of
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import NUMBERS, operand
@@ -128,10 +128,8 @@ def _call_mapped(
         outputs = [Abstract(y.dtype, (batches[0].shape[0], *y.shape)) for y in run(examples)]
     elif current_handler() is not execute:
         outputs = lowered(lambda f, xs: jax.vmap(f)(xs), run, batches, (), examples)
-    elif tagged.owners():
-        outputs = as_one_op("vmap", lambda: _in_lanes(run, batches))
     else:
-        outputs = _in_lanes(run, batches)
+        outputs = as_one_op("vmap", lambda: _in_lanes(run, batches))
     stacked = (Tensor(_moved(output, 0, out_axis)) for output in outputs)
     return machine.give(trees.refill(results[-1], _is_result, stacked), k)
 

@@ -14,7 +14,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import as_number, is_number
 from eshkol_lang.library.elements import dtype_of
-from eshkol_lang.tensors import dtypes, failures, tagged
+from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import as_array, current_handler, execute
 from eshkol_lang.tensors.parameters import operand
@@ -54,9 +54,7 @@ def differentiate(
                 return by_types(how, run, inputs, extras)
         if current_handler() is not execute:
             return lowered(how, run, inputs, extras)
-        if tagged.owners():
-            return as_one_op("gradient", lambda: _by_jax(how, run, inputs, extras))
-        return _by_jax(how, run, inputs, extras)
+        return as_one_op("a derivative", lambda: _by_jax(how, run, inputs, extras))
 
 
 def _by_jax(how: Transformation, run: Run, inputs: Sequence[Any], extras: Sequence[Any]) -> Any:
@@ -127,4 +125,6 @@ class Watched:
 def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, places.Place):
         return value.contents()
+    if isinstance(value, tuple):  # An error's irritants.
+        return value
     return node[1] if (node := trees.branch(value)) else ()

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from eshkol_lang.data import Tensor, Values
+from eshkol_lang.effects.tensor_ops import as_op
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, Transformed, wrong_count
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import tagged
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of, differentiate, is_real, like
@@ -67,7 +67,7 @@ def _vjp(f: Procedure, point: Any, cotangent: Any = None) -> Values:
     """
     at = Point("vjp", point)
     lifted = Lifted(lambda x: call_at(f, x), at)
-    if current_handler() is not execute or tagged.owners():
+    if current_handler() is not execute:
         result, pullback = call_at(f, point), Transformed(_pull_again, f, point)
     else:
         outputs, pull = differentiate(_linearize, "reverse", lifted, at.arrays())
@@ -91,8 +91,13 @@ def _pull_back(
     layout: Any,
     *saved: Tensor,
 ) -> Step:
-    pull = jax.tree.unflatten(layout, [residual.array for residual in saved])
-    (slopes,) = pull([*map(jnp.asarray, _cotangents(result, _only(given)))])
+    arrays = [residual.array for residual in saved], _cotangents(result, _only(given))
+
+    def pulled() -> Any:
+        residuals, cotangents = jax.tree.map(jnp.asarray, arrays)
+        return jax.tree.unflatten(layout, residuals)(cotangents)
+
+    (slopes,) = as_op("pullback", pulled)
     return machine.give(Point("vjp", point).slopes_from(slopes), k)
 
 

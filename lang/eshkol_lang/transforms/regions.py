@@ -199,7 +199,12 @@ def choose(test: Any, first: Region, second: Region) -> Outcome:
 
 
 def as_one_op(name: str, compute: Callable[[], Any]) -> Any:
-    """Return the arrays of JAX code that calls back into Eshkol, which may draw or assign."""
+    """Return the arrays of JAX code that calls back into Eshkol, which may draw or assign.
+
+    Under `reverse-mode` they are the results of one op, so the code must compile.
+    """
+    if not tagged.owners():
+        return compute()
     layouts = []
 
     def start(_: Outcome, k: Frame) -> Step:
@@ -207,7 +212,11 @@ def as_one_op(name: str, compute: Callable[[], Any]) -> Any:
         layouts.append(layout)
         return machine.give(Values(tuple(map(Tensor, leaves))), k)
 
-    region = Region(start)
+    try:
+        region = Region(start)
+    except places.TraceStopped as stopped:
+        stopped.hint = f"reverse-mode compiles {name} as one op; if it cannot, use gradient outside"
+        raise
     if RETURN not in (ends := perform(fill(region.pattern, as_op(name, region.arrays)))):
         raise places.stop("every path fails in")
     return jax.tree.unflatten(layouts[-1], [x.array for x in ends[RETURN].items[1].items])

@@ -219,7 +219,7 @@ def test_rows_are_inferred(check):
     [
         ("(define (f x) (relu x))", "f's x has no type"),
         ('(relu (tensor-load "x.eskt"))', "what .* gives"),
-        ("(define (f [x : (T n)] [y : (T m)]) (matmul x y))", "works only if n = m"),
+        ("(define (f [x : (T n)] [y : (T m)]) (matmul x y))", "works only if m = n"),
         ("(define (f [x : (T n)]) :where (even? n) x) (define (g [x : (T m)]) (f x))", "even"),
         ("(define i 0) (while #t (set! i (+ i 1)))", "after [0-9,]+ calls"),
     ],

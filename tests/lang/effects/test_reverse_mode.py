@@ -1,15 +1,9 @@
 """`reverse-mode`, judged by `gradient`, which is JAX's, and by closed forms."""
 
-import contextlib
-import gc
-import random
-import shutil
-import subprocess
 from pathlib import Path
 
 import jax
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
 
@@ -18,7 +12,6 @@ from eshkol_lang.data import Tensor, make_list
 from eshkol_lang.errors import EshkolError, Source
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import Primitive, boxed
-from eshkol_lang.evaluator.scope import Cell
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk
 from eshkol_lang.library import random as generator
 from eshkol_lang.tensors import dtypes, failures
@@ -136,7 +129,6 @@ MODELS = {
         (define data (randn [2 3 8]))
         (define (loss p) (wave (block p data)))""",
     "onnx": """
-        (define model (import-onnx "tiny.onnx"))
         (define p (get-params model))
         (define (loss p)
           (wave ((set-params model p) (tensor [[3 1 4]] :dtype i64)
@@ -150,6 +142,7 @@ MODELS = {
 def test_a_model_has_the_gradient_of_jax_in_float64(name, run, request):
     if name == "onnx":
         request.getfixturevalue("tiny")
+        run('(define model (import-onnx "tiny.onnx"))')
     with dtypes.widened():
         run(MODELS[name])
         run("(define q (tree-map (lambda (w) (if (tensor? w) (cast w f64) w)) p))")
@@ -157,7 +150,6 @@ def test_a_model_has_the_gradient_of_jax_in_float64(name, run, request):
         expected = run("((jit (gradient loss)) q)")
         for found in run("[(reverse-mode loss q) ((jit (reverse-mode loss)) q)]"):
             assert_same(found, expected)
-            print(f"{name}: {np.abs(numbers(found) - numbers(expected)).max() / scale_of(found)}")
     assert {x.array.dtype for x in trees.walk(expected) if x} == {np.dtype(float)}
 
 
@@ -234,7 +226,6 @@ COMPILABLE = {
     "rule-several": """(wave (cadr ((custom-vjp (lambda (y) [y (* y y)])
         (lambda (y g) [(+ (car g) (* 7 (cadr g)))])) x)))""",
     "rule-in-if": "(if (> (sum x) 0) (wave (doubled (tripled x))) 0.0)",
-    "rule-draws": "(wave ((custom-vjp (lambda (y) (dropout y 0.5)) (lambda (y g) [g])) x))",
     "rule-gradient": """(wave ((custom-vjp sin
         (lambda (y g) [(* g (grad (lambda (z) (sum (exp z))) y))])) x))""",
     "custom-gradient": """(with-handler (custom-gradient floor (lambda (y g) [g]))
@@ -284,7 +275,8 @@ COMPILABLE = {
     "unused": "(log (* 0 x)) (wave x)",
     "unused-result": "(wave (car (if (> (sum x) 0) [x (sqrt (* 0 x))] [x x])))",
     "unused-operand": "(wave (expt (- x) 2))",
-    "fft": "(wave (abs (fft (complex x (* x x)))))",
+    "complex": "(wave (abs (exp (complex x (* x x)))))",
+    "dft": "(wave (dft (unsqueeze x -1)))",
     "several-results": "(let ([[u s w] (svd (* m x))]) (wave s))",
     "top-k": "(wave (car (top-k x 2)))",
     "lists": "(wave (list-concat (list-insert (unstack (* m x)) (present (optional x)))))",
@@ -294,7 +286,7 @@ COMPILABLE = {
     "tensor-set": "(let ([y (* x x)]) (let ([z (sin y)]) (tensor-set! y 0 (vref z 1)) (wave (* y z))))",
     "tensor-set-point": "(let ([y (* x x)]) (tensor-set! x 0 5.0) (wave (* x y)))",
     "tensor-set-constant": "(let* ([c (* v 1)] [y (* x c)]) (tensor-set! c 0 5.0) (wave (* y c)))",
-    "tensor->list": "(wave (list->tensor (map square (tensor->list x))))",
+    "tensor->list": "(wave (as-tensor (map square (tensor->list x))))",
     "exact": "(* (exact (floor (* 9 (vref x 0)))) (vref x 1))",
     "float-index": "(vref x (* 2 (ceiling (vref x 0))))",
     "sort": "(sum (* v (sort x)))",
@@ -308,7 +300,7 @@ COMPILABLE = {
         (exp-map (poincare-ball -1) (* 0.2 v) (* 0.1 (flip x)))))""",
     "geodesic-attention": "(wave (geodesic-attention (* 0.2 m x) (* 0.2 m) (+ m x) (vref x 1)))",
 }
-QUICK = "if while"
+QUICK = "if while counted checkpoint defvjp state vjp-draws loop-unused"
 
 
 @pytest.mark.parametrize("body", cases(COMPILABLE, QUICK))
@@ -328,11 +320,8 @@ INTERPRETED = {
     "segments": "(do ([i 0 (+ i 1)] [y x (+ y (* 0.01 (sin y)))]) ((= i 400) (wave y)))",
     "vjp-prints": """(let* ([n 0]) (let-values ([(y back) (vjp (lambda (y) (set! n (+ n 1)) (* y y)) x)])
         (* (wave (back y)) n)))""",
-    "gradient-prints": '(wave (gradient (lambda (y) (display "") (wave (* x y))) x))',
-    "gradient-unbounded": f"(wave (gradient (lambda (x) {HALVING.replace(':max-steps 7', '')}) x))",
-    "gradient-unique": "(wave (gradient (lambda (y) (wave (car (unique y)))) x))",
+    "rule-draws": "(wave ((custom-vjp (lambda (y) (dropout y 0.5)) (lambda (y g) [g])) x))",
     "rule-prints": '(wave ((custom-vjp sin (lambda (y g) (display "") [g])) x))',
-    "gradient-escape": "(call/cc (lambda (k) (gradient (lambda (y) (k (wave (* x y)))) x)))",
     "itself-escape": "(call/cc (lambda (k) (grad (lambda (y) (k (wave (* x y)))) x)))",
     "itself-stores": "(let ([kept #f]) (grad (lambda (y) (set! kept (* x y)) (sum y)) x) (wave kept))",
 }
@@ -341,6 +330,12 @@ INTERPRETED = {
 @pytest.mark.parametrize("body", cases(INTERPRETED, "unbounded"))
 def test_a_program_that_does_not_compile_has_it_too(body, run):
     check(run, slope_of(body), compiles=False)
+
+
+@pytest.mark.parametrize("inner", ['(display "") (sum y)', "(wave (car (unique y)))"])
+def test_a_gradient_inside_it_that_cannot_be_compiled_is_refused(inner, run):
+    with pytest.raises(EshkolError, match="reverse-mode compiles a derivative as one op"):
+        run(f"(reverse-mode (lambda (x) (wave (gradient (lambda (y) {inner}) x))) v)")
 
 
 INNER = slope_of("(wave (* x (flip x)))")
@@ -416,26 +411,20 @@ def test_it_works_inside_other_transformations_and_handlers(text, run):
 
 # Every op
 
-TOTAL = """
-(define (total result)
-  (for/sum ([y (tree-leaves result)])
-    (if (float-tensor? y)
-        (let ([y (reshape (cast y f64) [-1])])
-          (sum (* (where (finite? y) y 0) (cos (arange (shape y 0) :dtype f64)))))
-        0.0)))
+TOTALLED = """
+(lambda (float-tensor? f)
+  (lambda (xs)
+    (for/fold ([total 0.0]) ([y (filter float-tensor? (tree-leaves (f xs)))])
+      (let ([y (reshape (cast y f64) [-1])])
+        (+ total (sum (* (where (finite? y) y 0) (cos (arange (shape y 0) :dtype f64)))))))))
+"""
+WAYS = """
+(map (lambda (grad) (lambda (f x) (with-handler (seeded 0) (grad f x)))) [gradient reverse-mode])
 """
 
 
 def is_float_tensor(x):
     return isinstance(x, Tensor) and dtypes.is_float(x.array.dtype)
-
-
-def with_total(run):
-    run(f"(define float-tensor? #f) {TOTAL} (lambda (test) (set! float-tensor? test))")
-    machine.call(
-        run("(lambda (test) (set! float-tensor? test))"), Primitive("test", is_float_tensor)
-    )
-    return run("(lambda (f) (lambda (xs) (+ 0.0 (total (f xs)))))")
 
 
 def check_node(case, totalled, ways):
@@ -454,7 +443,7 @@ def check_node(case, totalled, ways):
         def call(xs):
             return machine.call(forward, *trees.refill(given, is_float_tensor, xs))
 
-        loss = machine.call(totalled, Primitive("model", call))
+        loss = machine.call(totalled, Primitive("test", is_float_tensor), Primitive("model", call))
         try:
             expected = machine.call(ways[0], loss, point)
         except EshkolError as refusal:
@@ -466,15 +455,13 @@ def check_node(case, totalled, ways):
 
 
 def node_failures(run, chosen):
-    totalled, found, slopes = with_total(run), {}, 0
-    ways = [*run("(map (lambda (grad) (lambda (f x) (with-handler (seeded 0) (grad f x))))"
-                 "     [gradient reverse-mode])")]
+    totalled, ways, found, slopes = run(TOTALLED), [*run(WAYS)], {}, 0
     for case in chosen:
         try:
             slopes += check_node(case, totalled, ways)
         except Exception as error:
             found[case.name] = error
-    print(f"{slopes} of {len(chosen)} cases have a slope")
+    assert slopes > len(chosen) / 4
     jax.clear_caches()
     return found
 
