@@ -41,6 +41,7 @@ _NOUNS = {
     ops.full: "filled",
     ops.absolute: "distance",
     ops.resize: "resized",
+    ops.reorder_parts: "reordered",
     **dict.fromkeys(NORMS, "normalized"),
     **dict.fromkeys([ops.max_pool, ops.avg_pool, ops.mean], "pooled"),
     **dict.fromkeys([ops.minimum, ops.maximum, ops.clip], "bounded"),

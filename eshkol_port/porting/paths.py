@@ -20,6 +20,7 @@ _ANONYMOUS = re.compile(
     re.IGNORECASE,
 )
 _FEWEST_SERIALS = 8
+_RECURRENT = rnn, gru, lstm
 _RESERVED = ("__metadata__",)
 
 
@@ -60,7 +61,8 @@ def given_paths(graph: Graph) -> dict[Abstract, Path]:
         if home := _home(node, siblings):
             for value, field in slots.items():
                 wanted.setdefault(value, (*home, *levels.get(node, ()), field))
-    stacks = {_scope(node) for node in levels}
+    homes = [(*_scope(x), *levels.get(x, ())) for x in graph.nodes if x.op in _RECURRENT]
+    stacks = {home[:-1] for home in homes if home and home[-1].isdigit()}
     wanted |= {x: _in_level(path) for x, path in wanted.items() if path[:-1] in stacks}
     taken = _Taken()
     return {value: taken.claim(path) for value, path in wanted.items()}
@@ -70,7 +72,7 @@ def _levels(graph: Graph) -> dict[Node, Path]:
     """Number the recurrent layers that share a scope: one PyTorch module holds a whole stack."""
     stacks = defaultdict(list)
     for node in graph.nodes:
-        if node.op in (rnn, gru, lstm) and node.scope:
+        if node.op in _RECURRENT and node.scope:
             stacks[node.scope].append(node)
     return {
         node: (str(level),)

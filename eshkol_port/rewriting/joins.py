@@ -34,8 +34,7 @@ def _equal_parts_reordered(node: Node, known: Rewriter) -> Abstract | None:
     even = [range(i * length, (i + 1) * length) for i in range(count)]
     if not length or whole.shape[axis] != count * length or {at for _, at in cuts} != set(even):
         return None
-    parts = ops.split(whole, count, axis)
-    return ops.concat([parts[even.index(at)] for _, at in cuts], axis)
+    return ops.reorder_parts(whole, [even.index(at) for _, at in cuts], axis)
 
 
 @rewrites(ops.concat)
@@ -44,3 +43,23 @@ def _stack(node: Node, known: Rewriter) -> Abstract | None:
     if node.call["axis"] != 0 or not all(row and row.call["axis"] == 0 for row in rows):
         return None
     return ops.stack([row.call["x"] for row in rows if row])
+
+
+@rewrites(ops.unsqueeze)
+def _reordered_row(node: Node, known: Rewriter) -> Abstract | None:
+    inner = known.maker(node.call["x"], ops.reorder_parts)
+    if not inner or node.call["axis"] != 0 or inner.call["axis"] != 0:
+        return None
+    return ops.reorder_parts(ops.unsqueeze(inner.call["x"], 0), inner.call["order"], 1)
+
+
+@rewrites(ops.concat)
+def _reordered_together(node: Node, known: Rewriter) -> Abstract | None:
+    """The directions of a recurrent layer have their gates in one order."""
+    rows = [row.call for x in node.operands if (row := known.maker(x, ops.reorder_parts))]
+    ways = {(tuple(row["order"]), row["axis"]) for row in rows}
+    if node.call["axis"] != 0 or len(rows) < len(node.operands):
+        return None
+    if ways != {(tuple(order := rows[0]["order"]), 1)}:
+        return None
+    return ops.reorder_parts(ops.concat([row["x"] for row in rows]), order, 1)

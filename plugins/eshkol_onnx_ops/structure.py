@@ -147,6 +147,12 @@ def _write_split(out: Emitter, x: Abstract, num: int | Shape, axis: int) -> Any:
     return out.node("Split", x, out.sizes(lengths), axis=axis, outputs=len(lengths))
 
 
+@writes(ops.reorder_parts)
+def _write_reordered(out: Emitter, x: Abstract, order: Sequence[int], axis: int) -> Any:
+    parts = ops.split(x, len(order), axis)
+    return ops.concat([parts[each] for each in order], axis)
+
+
 @reads("Pad")
 def _read_pad(
     x: Abstract, pads: Any, value: Any = None, axes: Any = None, *, mode: str

@@ -13,12 +13,12 @@ from eshkol_lang.interpreter import Interpreter, find_on_disk
 pytestmark = pytest.mark.full
 
 PROGRAM = """
-(require eshkol/xla eshkol/losses transformer)
+(require eshkol/xla eshkol/losses eshkol/reverse-mode transformer)
 (define (disturbed w) (if (tensor? w) (+ w (* 0.1 (randn (shape w)))) w))
 (define p (tree-map disturbed (new-block 32 64 4)))
 (define x (randn [3 7 32]))
 (define target (randn [3 7 32]))
-(define-values (loss slopes) ((jit (value-and-gradient (lambda (p) (mse (block p x) target)))) p))
+(define-values (loss slopes) ((jit (lambda (p) ({} (lambda (p) (mse (block p x) target)) p))) p))
 [p x target loss slopes]
 """
 
@@ -42,11 +42,12 @@ def in_pytorch_layout(p):
     return found
 
 
-def test_the_loss_and_every_gradient_match():
+@pytest.mark.parametrize("way", ["value-and-gradient", "value-and-reverse-mode"])
+def test_the_loss_and_every_gradient_match(way):
     import torch
 
     interpreter = Interpreter(find_source=find_on_disk)
-    source = Source(str(Path(__file__).parents[2] / "examples" / "check.esk"), PROGRAM)
+    source = Source(str(Path(__file__).parents[2] / "examples" / "check.esk"), PROGRAM.format(way))
     with jax.enable_x64(True):
         p, x, target, loss, slopes = interpreter.run(source, interpreter.new_module(source))
     layer = torch.nn.TransformerEncoderLayer(32, 4, 64, 0.0, "gelu", batch_first=True)

@@ -8,6 +8,8 @@ import pytest
 import eshkol_port
 import zoo
 import zoo_models
+from eshkol_port.model.checking import check_folder
+from support import shape_faults
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
 
@@ -57,6 +59,18 @@ def test_a_port_is_short_with_or_without_names_and_its_export_no_larger(
     inputs = zoo_models.sample(zoo.inputs_of(original))
     exported = eshkol_port.import_model(tmp_path / "export.onnx")
     assert eshkol_port.verify(exported, original, inputs=inputs).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter"),
+    cases(lambda name, way: way == "torchscript" and name in ("minilm", "distilgpt2-cache")),
+)
+def test_check_passes_a_port_and_finds_each_seeded_fault(name, exporter, built, tmp_path):
+    original, port = built(name, exporter), tmp_path / "port"
+    eshkol_port.import_model(original).save(port)
+    found = check_folder(port)
+    assert found.of("error") == found.of("warning") == []
+    assert shape_faults.missed(port, zoo_models.sample(zoo.inputs_of(original), 3, 7), 30) == []
 
 
 @pytest.mark.parametrize(

@@ -260,7 +260,21 @@ def broadcasts(g):
     return values[-2:], None
 
 
+def gates(g):
+    """Parts of two tensors, in orders that may differ or repeat one, and then stacked."""
+    axis, usual = g.pick(0, 0, 1, -1), g.pick([0, 3, 1, 2], [1, 0, 2, 3])
+
+    def reordered(x):
+        order = g.pick(usual, usual, usual, [3, 2, 1, 0], [0, 0, 1, 2])
+        parts = [g.Slice(x, [2 * n], [2 * n + 2], [axis]) for n in order]
+        return g.Unsqueeze(g.Concat(*parts, axis=axis), [0])
+
+    rows = [reordered(g.input(name, 8, 8)) for name in "xy"]
+    return [g.Concat(*rows, axis=g.pick(0, 0, 0, 1))], None
+
+
 MAKERS = [
+    gates,
     gelu,
     norm,
     convolution,

@@ -73,6 +73,13 @@ def _split(results: list[Abstract], x: Abstract, num: Any, axis: int) -> Term:
     return [("part", x, axis % x.ndim, *each) for each in zip(starts, lengths, strict=False)]
 
 
+@writes(ops.reorder_parts)
+def _reorder_parts(_: Abstract, x: Abstract, order: Sequence[int], axis: int) -> Term:
+    length = x.shape[axis] // len(order)
+    parts = [("part", x, axis % x.ndim, each * length, length) for each in order]
+    return ("concatenate", axis % x.ndim, *parts) if parts[1:] else parts[0]
+
+
 def _every(x: Term, axis: int, start: Dim, count: Dim, step: Dim) -> Term:
     if step == 1:
         return "part", x, axis, start, count

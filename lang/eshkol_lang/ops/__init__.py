@@ -113,6 +113,7 @@ from eshkol_lang.ops.structure import (
     flip,
     pad,
     permute,
+    reorder_parts,
     reshape,
     split,
     squeeze,

@@ -168,6 +168,22 @@ def split(x: Array, /, num: int | Sequence[Length], axis: int = 0) -> list[Array
     return jnp.split(x, num if isinstance(num, int) else list(accumulate(num))[:-1], axis)
 
 
+def _reordered(x: Abstract, order: Sequence[int], axis: int) -> TensorType:
+    rules.require(
+        order and sorted(order) == [*range(len(order))],
+        f"needs an order that lists each part once, got {show_shape(order)}",
+    )
+    _parts(x, len(order), axis)
+    return type_of(x)
+
+
+@op("reorder-parts", rule=_reordered, domain="anything")
+def reorder_parts(x: Array, /, order: Sequence[int], axis: int = 0) -> Array:
+    """`x` cut into equal parts along `axis`, and joined again: part `i` is then `order[i]`."""
+    parts = jnp.split(x, len(order), axis)
+    return jnp.concatenate([parts[each] for each in order], axis)
+
+
 def pad_pairs(widths: int | Sequence[Sequence[Dim]], rank: int) -> Sequence[Sequence[Dim]]:
     pairs = [(widths, widths)] * rank if isinstance(widths, int) else widths
     rules.require(

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 
 from eshkol_lang import places
 from eshkol_lang.effects.tensor_ops import as_op
@@ -23,7 +24,7 @@ from eshkol_lang.transforms.points import Point, fitted, is_numeric, misfit
 
 library = Library()
 
-Linear = Callable[[list[Any]], list[Any]]
+Linear = Callable[[Any], Any]
 
 _ROUNDINGS = 64
 
@@ -46,11 +47,11 @@ def _fitted(start: Any, found: Any) -> Any:
     )
 
 
-def _largest(arrays: list[Any]) -> Any:
-    return jnp.max(jnp.stack([jnp.max(jnp.abs(x), initial=0).astype(float) for x in arrays]))
+def _largest(x: Any) -> Any:
+    return jnp.max(jnp.abs(x), initial=0)
 
 
-def _series(step: Linear, first: list[Any], tolerance: float, limit: int) -> tuple[list[Any], Any]:
+def _series(step: Linear, first: Any, tolerance: float, limit: int) -> tuple[Any, Any]:
     """Return the sum of `first`, `step(first)` and so on, and whether its terms have died away."""
 
     def is_settled(state: Any) -> Any:
@@ -58,31 +59,26 @@ def _series(step: Linear, first: list[Any], tolerance: float, limit: int) -> tup
 
     def add(state: Any) -> Any:
         term = step(state[1])
-        return jax.tree.map(jnp.add, state[0], term), term, state[2] + 1
+        return state[0] + term, term, state[2] + 1
 
     last = jax.lax.while_loop(lambda s: ~is_settled(s) & (s[2] < limit), add, (first, first, 0))
     return last[0], is_settled(last) & jnp.isfinite(_largest(last[0]))
 
 
-def _inverse(slope: Linear, b: list[Any], tolerance: float, limit: int) -> list[Any]:
+def _inverse(slope: Linear, b: Any, tolerance: float, limit: int) -> Any:
     """Return the `x` that is `b + slope(x)`, in a form that JAX can transpose."""
 
-    def residual(x: list[Any]) -> list[Any]:
-        return jax.tree.map(jnp.subtract, x, slope(x))
+    def solve(matvec: Linear, b: Any) -> Any:
+        total, is_settled = _series(lambda x: x - matvec(x), b, tolerance, limit)
+        return jnp.where(is_settled, total, jnp.nan)
 
-    def solve(matvec: Linear, b: list[Any]) -> list[Any]:
-        total, is_settled = _series(
-            lambda x: jax.tree.map(jnp.subtract, x, matvec(x)), b, tolerance, limit
-        )
-        return [jnp.where(is_settled, x, jnp.nan) for x in total]
-
-    return jax.lax.custom_linear_solve(residual, b, solve, solve)
+    return jax.lax.custom_linear_solve(lambda x: x - slope(x), b, solve, solve)
 
 
 def _as_jaxpr(procedure: Procedure, point: Point | None = None) -> tuple[Any, list[Any]]:
-    """Return a function from what `procedure` closes over and its point to a point and a failure."""
+    """Return `procedure` as a function of what it closes over and its point, and that closure."""
 
-    def traced(arrays: list[Any]) -> tuple[list[Any], Any]:
+    def traced(arrays: list[Any]) -> Any:
         given = [point.traced(arrays)] if point else []
         with places.tracing("solved by fixpoint", staged=True):
             found, failure = failures.collect(lambda: machine.call(procedure, *given))
@@ -104,24 +100,30 @@ def _root(f: Procedure, solve: Procedure, point: Point, tolerance: float, limit:
     with modes.suspended():
         search, constants = _as_jaxpr(solve)
 
-    def slope_at(captured: list[Any], z: list[Any]) -> Linear:
-        return jax.linearize(lambda z: turn(captured, z)[0], z)[1]
+    found, failure = search(jax.lax.stop_gradient(constants), [])
+    # One vector, because JAX cannot transpose a solve if some of its parts have no tangent.
+    solution, unravel = ravel_pytree(found)
+
+    def flat_turn(captured: list[Any], z: Any) -> Any:
+        return ravel_pytree(turn(captured, unravel(z))[0])[0]
+
+    def slope_at(captured: list[Any], z: Any) -> Linear:
+        return jax.linearize(lambda z: flat_turn(captured, z), z)[1]
 
     @jax.custom_jvp
-    def root(captured: list[Any], z: list[Any]) -> list[Any]:
+    def root(captured: list[Any], z: Any) -> Any:
         return z
 
     @root.defjvp
     def _(primals: Any, tangents: Any) -> Any:
         z = root(*primals)
-        _, b = jax.jvp(lambda captured: turn(captured, z)[0], primals[:1], tangents[:1])
+        _, b = jax.jvp(lambda captured: flat_turn(captured, z), primals[:1], tangents[:1])
         return z, _inverse(slope_at(primals[0], z), b, tolerance, limit)
 
-    found, failure = search(jax.lax.stop_gradient(constants), [])
     # The backward pass cannot raise, so its series is tried now, on an arbitrary vector.
-    probe = [jnp.cos(jnp.arange(x.size) ** 2.0).astype(x.dtype).reshape(x.shape) for x in found]
-    _, attracts = _series(slope_at(jax.lax.stop_gradient(captured), found), probe, tolerance, limit)
-    return root(captured, found), failure, attracts
+    probe = jnp.cos(jnp.arange(solution.size) ** 2.0).astype(solution.dtype)
+    slope = slope_at(jax.lax.stop_gradient(captured), solution)
+    return unravel(root(captured, solution)), failure, _series(slope, probe, tolerance, limit)[1]
 
 
 @library.define("%implicit")

@@ -1,5 +1,6 @@
 """`reverse-mode`, judged by `gradient`, which is JAX's, and by closed forms."""
 
+import gc
 from pathlib import Path
 
 import jax
@@ -7,20 +8,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from eshkol_lang import places
 from eshkol_lang.data import Tensor, make_list
 from eshkol_lang.errors import EshkolError, Source
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.procedures import Primitive, boxed
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk
 from eshkol_lang.library import random as generator
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.transforms import trees
-from eshkol_lang.transforms.points import is_numeric
 from eshkol_port import registry
 from eshkol_port.model.inputs import prepare
 from eshkol_port.procedures.models import as_procedure
 from support import node_cases
+from support.models import run_onnxruntime
+from support.staging import compiled, numbers, temporary_bytes
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
 
@@ -44,11 +45,6 @@ def run(tmp_path, monkeypatch):
     with jax.enable_x64(True), generator.generating():
         module = interpreter.load(source)
         yield lambda text: interpreter.run(Source(source.name, text), module)
-
-
-def numbers(tree):
-    leaves = trees.leaves(tree, is_numeric)
-    return np.concatenate([np.ravel(getattr(x, "array", x)).astype(float) for x in leaves])
 
 
 def layout(tree):
@@ -80,25 +76,6 @@ def check(run, text, point="v", compiles=True):
 
 def scale_of(tree):
     return np.abs(numbers(tree)).max()
-
-
-def as_jax(procedure, point):
-    def is_tensor(x):
-        return isinstance(x, Tensor)
-
-    def traced(arrays):
-        with places.tracing("compiled", staged=True):
-            given = trees.refill(point, is_tensor, map(Tensor, arrays))
-            result, failure = failures.collect(lambda: machine.call(procedure, given))
-        return [getattr(x, "array", x) for x in trees.leaves(result, is_numeric)], failure
-
-    return jax.jit(traced), [x.array for x in trees.leaves(point, is_tensor)]
-
-
-def compiled(procedure, point):
-    function, arrays = as_jax(procedure, point)
-    found, failure = function(arrays)
-    return [*map(Tensor, found)], failure
 
 
 def slope_of(body):
@@ -407,6 +384,47 @@ AROUND = {
 @pytest.mark.parametrize("text", cases(AROUND, "jvp"))
 def test_it_works_inside_other_transformations_and_handlers(text, run):
     check(run, text)
+
+
+# Memory and export
+
+
+def looped(turns):
+    return f"(lambda (x) (do ([i 0 (+ i 1)] [y x (sin (+ x y))]) ((= i {turns}) (sum y))))"
+
+
+def test_a_compiled_loop_keeps_states_in_proportion_to_the_root_of_its_turns(run):
+    point, state = run("(ones [1000] :dtype f64)"), 8000
+    short, long = (
+        temporary_bytes(run(f"(reverse-mode {looped(n)})"), point) for n in (100, 10_000)
+    )
+    assert short < 40 * state
+    assert long < 400 * state
+
+
+@pytest.mark.full
+def test_an_interpreted_loop_keeps_few_of_its_values(run):
+    def live():
+        gc.collect()
+        return sum(x.shape == (77,) for x in jax.live_arrays())
+
+    text = """(lambda (at-end)
+                (reverse-mode (lambda (x) (do ([i 0 (+ i 1)] [y x (sin (+ x y))])
+                                              ((= i 2000) (at-end) (sum y))))
+                              (ones [77] :dtype f64)))"""
+    counts = []
+    machine.call(run(text), Primitive("at-end", lambda: counts.append(live())))
+    assert 0 < counts[0] < 700
+
+
+@pytest.mark.full
+def test_a_gradient_by_it_exports(run):
+    run("""(define (slope [x : (Tensor f32 [n 3])])
+             (reverse-mode (lambda (x) (sum (* x (sin x)))) x))
+           (export-onnx slope "slope.onnx")""")
+    x = np.linspace(-2, 2, 12, dtype="float32").reshape(4, 3)
+    (found,) = run_onnxruntime("slope.onnx", {"x": x}).values()
+    assert_allclose(found, np.sin(x) + x * np.cos(x), atol=1e-6)
 
 
 # Every op

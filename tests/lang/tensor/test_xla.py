@@ -62,6 +62,7 @@ def test_a_result_of_rank_0_keeps_its_dtype(xla):
         ("(car (top-k x 2 :axis 1))", -np.sort(-X, 1)[:, :2]),
         ("(cadr (top-k x 1))", np.argmax(X, -1, keepdims=True)),
         ("(flip x [0 -1])", X[::-1, :, ::-1]),
+        ("(reorder-parts x [1 0] 1)", X[:, [2, 3, 0, 1]]),
         ("(one-hot (argmax x) 3)", np.eye(3)[X.argmax(-1)]),
         ("(gather-nd x (argmax x))", X.max(-1)),
         ("(gather-nd x [[1 3] [0 2]] :batch-axes 0)", X[[1, 0], [3, 2]]),
