@@ -45,10 +45,12 @@ def test_the_examples_run(page, cli, tiny, evaluate):
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(compile(text, page.name, "exec", dont_inherit=True), {})
+        elif named := re.match(r"(?:#|/\*|;;) (\w+\.(?:toml|c|esk))\b", text):
+            Path(named[1]).write_text(text, "utf-8")
         elif language == "scheme":
             run_scheme(text)
-        elif named := re.match(r"(?:#|/\*) (\w+\.(?:toml|c))\b", text):
-            Path(named[1]).write_text(text, "utf-8")
+        elif shown := re.match(r"\$ eshkol-port (.*)\n", text):
+            assert cli(shown[1]).out == text[shown.end() :]
         for line in re.findall(r"^(?:cc |\./example).*", text, re.MULTILINE):
             if not shutil.which("cc"):
                 pytest.skip("needs a C compiler, cc")
@@ -65,7 +67,10 @@ def test_the_examples_run(page, cli, tiny, evaluate):
 def test_the_links_lead_to_files_and_headings(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         text = (page.parent / (target or page.name)).read_text("utf-8")
-        headings = [h.lower().replace(" ", "-") for h in re.findall("^#+ (.*)", text, re.MULTILINE)]
+        headings = [
+            re.sub("[`,]", "", each).lower().replace(" ", "-")
+            for each in re.findall("^#+ (.*)", text, re.MULTILINE)
+        ]
         assert not anchor or anchor in headings
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang import ops
-from eshkol_lang.ops.sampling import any_normal, any_uniform
+from eshkol_lang.ops.sampling import any_dropout_mask, any_normal, any_uniform
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, concrete, literal
 from eshkol_lang.tensors.op import Op
@@ -79,12 +79,18 @@ def _read_dropout(
 ) -> list[Abstract]:
     if training_mode is None or concrete(training_mode) == np.False_:
         return [x, ops.cast(ops.full(x.shape, True), dtypes.BOOL if opset >= 10 else x.dtype)]
-    draws = _chances(x, x.shape)
-    ratio = ops.cast(ratio or literal(0.5), draws.dtype)
-    rate = ops.reshape(ops.where(training_mode, ratio, 0), [])
-    kept = ops.greater_equal(draws, rate)
-    scaled = ops.divide(ops.cast(x, draws.dtype), ops.subtract(1, rate))
-    return [ops.cast(ops.where(kept, scaled, 0), x.dtype), kept]
+    wide = dtypes.accumulator(dtypes.carrier(x.dtype))
+    rate = ops.where(training_mode, ops.cast(ratio or literal(0.5), wide), 0)
+    mask = any_dropout_mask(x.shape, ops.reshape(rate, []))
+    return [ops.cast(ops.multiply(ops.cast(x, wide), mask), x.dtype), ops.greater(mask, 0)]
+
+
+@writes(any_dropout_mask)
+def _write_dropout_mask(out: Emitter, shape: Shape, rate: Abstract) -> Any:
+    ones = ops.full(shape, literal(1, rate.dtype))
+    mask, kept = out.node("Dropout", ones, rate, literal(True), outputs=2)
+    # ONNX Runtime removes a Dropout whose second output is not read, even one that is training.
+    return out.node("Where", kept, mask, literal(0, rate.dtype))
 
 
 def _writer(op_type: str) -> Any:

@@ -38,7 +38,8 @@ SETUP = """(require eshkol/xla eshkol/types)
         ("((lambda ([x : (Tensor dtype shape)]) (shape x)) (ones 2))", "(2)"),
         ("((lambda ([p : Dense]) p.b) (record :w (ones 2 1) :b (ones 1) :more 0))", "#(1)"),
         (
-            "((lambda ([x : (Tensor f32 [(halved n)])] [y : (Tensor f32 [n])]) n) (ones 2) (ones 5))",
+            """((lambda ([x : (Tensor f32 [(halved n)])] [y : (Tensor f32 [n])]) n)
+                (ones 2) (ones 5))""",
             "5",
         ),
         ("((lambda ([mask : (Tensor bool [n]) #f]) mask))", "#f"),

@@ -207,7 +207,7 @@ class Checker:
             return False
         if (root := self.trials.root) is None:
             return True
-        is_own = error.span is not None and root.code.span.encloses(error.span)
+        is_own = bool(error.span and root.code.span and root.code.span.encloses(error.span))
         is_meant = error.code in _RAISED and is_own and not self.codes[root.code]
         return (root.is_model or root.is_typed) and not is_meant
 

@@ -45,28 +45,30 @@ def _unhandled(keyed: Op, recorded: Op) -> _Draw:
     return draw
 
 
-def _standard(name: str, draw: _Draw, mean: float) -> _Draw:
-    """Return a draw that, unless it has a key, is a `sample` for handlers to take."""
+def _sampled(name: str, draw: _Draw, mean: _Draw, shape: Any, parameter: Any) -> Tensor:
+    """Make a draw as a `sample`, if there is a handler to take it."""
+    if not stack.nearest(SAMPLE):
+        return draw(shape, parameter)
     fields = {
+        "name": name,
+        "parameters": make_list([parameter]),
         "draw": Primitive(name, draw),
-        "mean": Primitive(
-            name, lambda shape, dtype: Tensor(ops.full(shape, np.array(mean, read_dtype(dtype))))
-        ),
+        "mean": Primitive(name, mean),
+        "log-probability": False,
+        "pathwise": True,
     }
+    listed = make_list(shape) if isinstance(shape, list | tuple) else shape
+    return machine.call(SAMPLE, Record(fields, DISTRIBUTION, is_typed=True), listed)
 
-    def sampled(shape: Any, dtype: Any, key: Tensor | None) -> Tensor:
-        if key or not stack.nearest(SAMPLE):
-            return draw(shape, dtype, key)
-        own = {
-            "name": name,
-            "parameters": make_list([dtype]),
-            "log-probability": False,
-            "pathwise": True,
-        }
-        listed = make_list(shape) if isinstance(shape, list | tuple) else shape
-        return machine.call(SAMPLE, Record(own | fields, DISTRIBUTION, is_typed=True), listed)
 
-    return sampled
+def _standard(name: str, draw: _Draw, mean: float) -> _Draw:
+    def filled(shape: Any, dtype: Any) -> Tensor:
+        return Tensor(ops.full(shape, np.array(mean, read_dtype(dtype))))
+
+    def standard(shape: Any, dtype: Any, key: Tensor | None) -> Tensor:
+        return draw(shape, dtype, key) if key else _sampled(name, draw, filled, shape, dtype)
+
+    return standard
 
 
 def _draw(k: Frame, distribution: Any, shape: Any) -> Step:
@@ -141,6 +143,25 @@ def uniform(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -
 def normal(shape: Any, *, dtype: Any = dtypes.F32, key: Tensor | None = None) -> Tensor:
     """Draws from the standard normal distribution."""
     return _normal(shape, dtype, key)
+
+
+def _draw_mask(shape: Any, rate: Tensor) -> Tensor:
+    if is_recording() and not places.is_checking():
+        return Tensor(sampling.any_dropout_mask(shape, rate))
+    is_kept = ops.greater_equal(_unhandled_uniform(shape, rate.array.dtype), rate)
+    share = ops.where(ops.equal(rate, 1), 1, ops.subtract(1, rate))
+    return Tensor(ops.divide(ops.cast(is_kept, rate.array.dtype), share))
+
+
+def _mean_mask(shape: Any, rate: Tensor) -> Tensor:
+    return Tensor(ops.full(shape, np.ones((), rate.array.dtype)))
+
+
+@library.define("dropout-mask", row=RANDOM)
+def _dropout_mask(shape: Any, rate: Any) -> Tensor:
+    """Zeros with the probability `rate`, and elsewhere what makes the mean 1, in its dtype."""
+    rate = rate if isinstance(rate, Tensor) else Tensor(ops.cast(rate, dtypes.F32))
+    return _sampled("dropout", _draw_mask, _mean_mask, shape, rate)
 
 
 def _drawing(k: Frame, resume: Procedure, _: Any, *arguments: Any) -> Step:

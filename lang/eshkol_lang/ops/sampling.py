@@ -75,6 +75,14 @@ def _unkeyed(name: str) -> Op:
 any_uniform, any_normal = _unkeyed(uniform.name), _unkeyed(normal.name)
 
 
+@op("dropout-mask", rule=lambda shape, rate: _floats(_KEY, shape, rate.dtype))  # type: ignore[arg-type]
+def any_dropout_mask(shape: Sequence[Length], rate: Array, /) -> Array:
+    raise places.stop("a random draw is transformed in")
+
+
+any_dropout_mask.is_random = True
+
+
 @op("random-integers", rule=_below)
 def integers(key: Operand, shape: Sequence[Length], limit: int, /) -> Array:
     return jax.random.randint(_typed(key), shape, 0, limit)

@@ -72,7 +72,7 @@ def _evaluate(k: Frame, thunk: Procedure) -> Step:
 def _expand(form: Group, scope: Scope) -> Node:
     """`(checkpoint expression)` is its value, which a gradient computes again instead of keeping.
 
-    `(checkpoint f)` does that for each call of the procedure `f`.
+    `(checkpoint f)` does that for each call of the procedure `f`. It performs `Checkpoint`.
     """
     body = parts(form, "(checkpoint expression)", 1)
     thunk = expand_function("checkpoint", Group(()), body, scope, form)

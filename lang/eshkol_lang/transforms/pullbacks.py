@@ -140,7 +140,7 @@ def _is_float_tensor(x: Any) -> bool:
 
 @library.define("%tagging")
 def _tagging(thunk: Procedure) -> Any:
-    """Call `thunk` with the innermost handler's tags in force. What it stores outside loses them."""
+    """Call `thunk` with the nearest handler's tags in force. What it stores outside loses them."""
     if places.is_tracing(tape.PURPOSE):
         raise places.stop("JAX is needed in")
     owner, results = stack.top.get(), []
@@ -173,7 +173,7 @@ def _variables(point: Any) -> Any:
 
 @library.define("%call-at")
 def _call_at(f: Procedure, point: Any, variables: List) -> Any:
-    """Return the result of `f` where `point` has `variables`, as a tensor, and whether it was one."""
+    """Return the result of `f` where `point` has `variables`, as a tensor, and if it was one."""
     moved = Point("reverse-mode", point).traced(x.array for x in variables)
     result = one_float("reverse-mode", call_at(f, moved))
     return make_list([Tensor(array_of(result)), isinstance(result, Tensor)])

@@ -39,7 +39,8 @@ FAULTS = [
     ("(+ (zeros 2) (zeros 2 :dtype f16))", "dtype-mismatch"),
     ("(define (f [x : (M b 3)]) (+ x (ones 4)))", r"cannot broadcast \[b 3\] with \[4\]"),
     (
-        "(define (f [x : (T n)]) (- (concat [x (ones 1)]) (stack [x x] 1)) (stack [x (concat [x (ones 1)])]))",
+        """(define (f [x : (T n)]) (- (concat [x (ones 1)]) (stack [x x] 1))
+             (stack [x (concat [x (ones 1)])]))""",
         r"n and n\+1",
     ),
     (
@@ -141,7 +142,8 @@ SOUND = [
     "(define (f [x : (T n)] [y : (T m)]) : (T n) :where (= m n) y)",
     "(define (f [n : Nat] [x : (T n)]) : (M n n) (* x (ones n n)))",
     "(define (f [x : (M b (* h 4))] [h : Nat]) : (Tensor f32 [b h 4]) (reshape x [b h 4]))",
-    "(define (f [a : (Tensor t [... m k])] [b : (Tensor t [... k n])]) : (Tensor t [... m n]) (matmul a b))",
+    """(define (f [a : (Tensor t [... m k])] [b : (Tensor t [... k n])])
+         : (Tensor t [... m n]) (matmul a b))""",
     "(define (f [x : (Tensor t s)] [ids : (Tensor u [n])]) (gather x ids))",
     "(define (f [x : (Tensor f32 [...])]) (softmax x -1))",
     "(define width 4) (define (f [x : (T width)]) (matmul x (ones 4 2)))",
@@ -152,7 +154,8 @@ SOUND = [
     "(guard (e [#t 'expected]) (matmul (ones 2 3) (ones 2 3)))",
     '(define (die [code : Int]) (error "stop" code)) (when coin (die 1))',
     "(define m #f) (define (init!) (set! m (ones 2 2))) (define (f [x : (T 2)]) (matmul x m))",
-    "(let loop ([x (ones 2)] [all '()]) (if (< (sum x) 1) (stack all) (loop (/ x 2) (cons x all))))",
+    """(let loop ([x (ones 2)] [all '()])
+         (if (< (sum x) 1) (stack all) (loop (/ x 2) (cons x all))))""",
     "(define n 0) (while (> (sum (randn 1)) 0) (set! n (+ n 1))) (+ (ones n) (ones 7))",
     "(define v (vector 0)) (vector-set! v 0 (read)) (car (vector-ref v 0))",
     '(define (f x) (cond [(pair? x) (car x)] [(tensor? x) (sum x)] [else (error "no" x)]))',

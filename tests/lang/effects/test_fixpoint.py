@@ -75,7 +75,7 @@ def test_the_memory_of_a_gradient_does_not_grow_with_the_turns(evaluate):
 @pytest.mark.parametrize("turn", ["(+ z x)", "(- x z)", "(* z (+ 2 (* x x)))", "(sqrt (- z x x))"])
 def test_a_solve_that_does_not_converge_is_an_error(turn, way, evaluate):
     solve = f"(lambda (x) (sum (fixpoint (lambda (z) {turn}) x :max-steps 20)))"
-    with pytest.raises(EshkolError, match="fixpoint has not converged .* 20"):
+    with pytest.raises(EshkolError, match=r"fixpoint has not converged .* 20"):
         evaluate(f"{START} ({way.format(solve)} x)")
 
 

@@ -279,7 +279,8 @@ def test_operations_cross_barriers(text, expected, shown):
 
 def test_a_changed_handler_changes_a_compiled_function_s_result(shown):
     text = """(define f (jit (lambda (x) (* x (perform Ask)))))
-              (define (under handler) (with-handler handler [(f (ones 1)) (why-interpreted f (ones 1))]))
+              (define (under handler)
+                (with-handler handler [(f (ones 1)) (why-interpreted f (ones 1))]))
               (define-handler doubling [(tensor-op op xs) k (k (+ 0.5 (apply op xs)))])
               [(under (answering 2)) (under (answering 3)) (under (answering (tensor [4])))
                (with-handler doubling (under (answering 2))) (under (answering 2))
@@ -328,7 +329,8 @@ def test_memory_stays_flat_over_many_handler_runs(turn, runs, evaluate):
 
 @pytest.mark.full
 def test_handlers_nest_a_hundred_thousand_deep(shown):
-    text = """(define (nest n) (if (= n 0) (throw (get)) (with-handler (answering n) (nest (- n 1)))))
+    text = """(define (nest n)
+                (if (= n 0) (throw (get)) (with-handler (answering n) (nest (- n 1)))))
               (with-handler (catching list) (with-handler (state 7) (nest 100000)))"""
     assert shown(text) == "(7)"
 

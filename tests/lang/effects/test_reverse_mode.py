@@ -165,7 +165,8 @@ COMPILABLE = {
     "loop-branch": """(do ([i 0 (+ i 1)] [y x (if (> (sum y) 0) (- (sin y) 0.4) (+ y (* x x)))])
         ((= i 20) (wave y)))""",
     "loop-swap": "(do ([i 0 (+ i 1)] [a x b] [b v c] [c v (sin (+ a b))]) ((= i 20) (wave a)))",
-    "loop-unused": """(do ([i 0 (+ i 1)] [y x (sin y)] [z x (sqrt (* 0 y))]) ((= i 20) (wave y)))""",
+    "loop-unused": """(do ([i 0 (+ i 1)] [y x (sin y)] [z x (sqrt (* 0 y))])
+        ((= i 20) (wave y)))""",
     "loop-stopped": """(do ([i 0 (+ i 1)] [y x (+ (sin y) (stop-gradient z))] [z x (sqrt (* 0 y))])
         ((= i 20) (wave y)))""",
     "loop-draws": "(do ([i 0 (+ i 1)] [y x (sin (+ x (dropout y 0.3)))]) ((= i 20) (wave y)))",
@@ -218,7 +219,8 @@ COMPILABLE = {
     "generator": "(let ([g (generator (lambda () (yield (exp x)) (yield x)))]) (wave (* (g) (g))))",
     "no-gradient": "(wave (* x (with-handler no-gradient (exp x))))",
     "on-device": '(with-handler (on-device "cpu") (wave (* x x)))',
-    "ops-changed": """(with-handler (handler [(tensor-op op xs) resume (resume (* 2 (apply op xs)))])
+    "ops-changed": """(with-handler
+        (handler [(tensor-op op xs) resume (resume (* 2 (apply op xs)))])
         (wave (* x x)))""",
     "reparameterized": "(with-handler reparameterized (wave (sample (normal x (exp x)))))",
     "score-function": "(with-handler score-function (* (wave x) (sample (categorical x))))",
@@ -260,7 +262,8 @@ COMPILABLE = {
     "absent": "(if (present? (optional #f)) 0.0 (wave x))",
     "casts": "(wave (+ (cast (cast x f32) f64) (cast (cast (* 9 x) i64) f64)))",
     "item": "(* (item (sum x)) (tensor-ref (* m x) 1 2) (vector-ref x 0))",
-    "tensor-set": "(let ([y (* x x)]) (let ([z (sin y)]) (tensor-set! y 0 (vref z 1)) (wave (* y z))))",
+    "tensor-set": """(let ([y (* x x)]) (let ([z (sin y)])
+        (tensor-set! y 0 (vref z 1)) (wave (* y z))))""",
     "tensor-set-point": "(let ([y (* x x)]) (tensor-set! x 0 5.0) (wave (* x y)))",
     "tensor-set-constant": "(let* ([c (* v 1)] [y (* x c)]) (tensor-set! c 0 5.0) (wave (* y c)))",
     "tensor->list": "(wave (as-tensor (map square (tensor->list x))))",
@@ -295,12 +298,14 @@ INTERPRETED = {
     "nonzero": "(wave (gather x (nonzero (> x 0))))",
     "table": "(let ([h (make-hash-table)]) (hash-set! h 1 (exp x)) (wave (hash-ref h 1)))",
     "segments": "(do ([i 0 (+ i 1)] [y x (+ y (* 0.01 (sin y)))]) ((= i 400) (wave y)))",
-    "vjp-prints": """(let* ([n 0]) (let-values ([(y back) (vjp (lambda (y) (set! n (+ n 1)) (* y y)) x)])
+    "vjp-prints": """(let* ([n 0])
+        (let-values ([(y back) (vjp (lambda (y) (set! n (+ n 1)) (* y y)) x)])
         (* (wave (back y)) n)))""",
     "rule-draws": "(wave ((custom-vjp (lambda (y) (dropout y 0.5)) (lambda (y g) [g])) x))",
     "rule-prints": '(wave ((custom-vjp sin (lambda (y g) (display "") [g])) x))',
     "itself-escape": "(call/cc (lambda (k) (grad (lambda (y) (k (wave (* x y)))) x)))",
-    "itself-stores": "(let ([kept #f]) (grad (lambda (y) (set! kept (* x y)) (sum y)) x) (wave kept))",
+    "itself-stores": """(let ([kept #f])
+        (grad (lambda (y) (set! kept (* x y)) (sum y)) x) (wave kept))""",
 }
 
 
@@ -348,7 +353,8 @@ AROUND = {
         {slope_of("(* (wave x) (+ 1 (sample (categorical x))))")})""",
     "on-device": f'(with-handler (on-device "cpu") {INNER})',
     "no-checkpoints": f"(with-handler no-checkpoints {slope_of('(wave (checkpoint (exp x)))')})",
-    "ops-changed": f"""(with-handler (handler [(tensor-op op xs) resume (resume (* 2 (apply op xs)))])
+    "ops-changed": f"""(with-handler
+        (handler [(tensor-op op xs) resume (resume (* 2 (apply op xs)))])
         {slope_of("(wave (* x x x))")})""",
     "ops-changed-long": f"""(with-handler
         (handler [(tensor-op op xs) resume
@@ -363,10 +369,13 @@ AROUND = {
     "ops-noisy": f"""(with-handler (handler
           [(tensor-op op xs) resume (resume (* (randn [] :dtype f64) (apply op xs)))])
         {slope_of("(sum (* x x x))")})""",
-    "stored": f"(let* ([kept #f] [g {slope_of('(set! kept [(exp x) (vref x 0)]) (wave x)')}]) [g kept])",
-    "stored-in-tensor": f"""(let* ([kept (* 0 v)] [g {slope_of("(tensor-set! kept 1 (item (wave x))) (wave kept)")}])
+    "stored": f"""(let* ([kept #f]
+        [g {slope_of('(set! kept [(exp x) (vref x 0)]) (wave x)')}]) [g kept])""",
+    "stored-in-tensor": f"""(let* ([kept (* 0 v)]
+        [g {slope_of("(tensor-set! kept 1 (item (wave x))) (wave kept)")}])
         [g (* kept 2)])""",
-    "stored-in-if": f"""(let* ([kept v] [g {slope_of("(when (> (sum x) 0) (set! kept (exp x))) (wave kept)")}])
+    "stored-in-if": f"""(let* ([kept v]
+        [g {slope_of("(when (> (sum x) 0) (set! kept (exp x))) (wave kept)")}])
         [g (* kept 2)])""",
     "raise": f"(guard (e [#t (exp e)]) {slope_of('(raise (* x x))')})",
     "error": f"""(guard (e [#t (exp (car (error-object-irritants e)))])

@@ -1,16 +1,21 @@
 """Distributions, the handlers of `Random`, and devices."""
 
+import json
 import math
 import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_lang.syntax.writer import display
+from eshkol_port import registry
+from support.models import export, parse, port, run_onnxruntime
 
 SETUP = "(require eshkol/xla eshkol/nn eshkol/effects)"
 DRAWS = 100_000
@@ -67,15 +72,18 @@ def test_an_estimator_agrees_with_the_closed_form(handler, case, operator, array
 
 
 def test_the_estimators_differ_and_the_handler_may_stand_outside_the_gradient(array):
-    text = "(random-seed! 0) (with-handler {} (gradient (lambda (mu) (* 2 (sample (normal mu 1)))) (tensor 0.0)))"
+    text = """(random-seed! 0) (with-handler {}
+                (gradient (lambda (mu) (* 2 (sample (normal mu 1)))) (tensor 0.0)))"""
     draw = array("(random-seed! 0) (randn [])")
     assert array(text.format("reparameterized")) == 2
     assert array(text.format("score-function")) == pytest.approx(2 * draw * draw)
 
 
 def test_the_score_function_has_the_right_second_derivative(array):
-    curvatures = array(f"""(define (loss mu) (with-handler score-function (square (sample (normal mu 1)))))
-                           ((vmap (lambda (_) (gradient (gradient loss) (tensor 0.5)))) (zeros {DRAWS}))""")
+    curvatures = array(f"""(define (loss mu)
+                             (with-handler score-function (square (sample (normal mu 1)))))
+                           ((vmap (lambda (_) (gradient (gradient loss) (tensor 0.5))))
+                            (zeros {DRAWS}))""")
     assert abs(curvatures.mean() - 2) <= 4 * curvatures.std() / math.sqrt(DRAWS) < 0.5
 
 
@@ -158,6 +166,33 @@ def test_inference_mode_takes_the_randomness_and_the_gradient_out_of_compiled_co
               [(= (item (f x)) 4) (with-handler inference-mode (f x)) (= (item (f x)) 4)
                (gradient (lambda (x) (with-handler inference-mode (f x))) x)]"""
     assert display(evaluate(f"{SETUP} {text}")) == "(#f 4 #f #(0 0 0 0))"
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.7])
+@pytest.mark.parametrize("module", ["", "eshkol/xla", "eshkol/nn"])
+def test_each_dropout_changes_nothing_in_inference_mode(module, rate, evaluate):
+    text = (
+        f"(require eshkol/effects {module}) (with-handler inference-mode (dropout #(1 2) {rate}))"
+    )
+    assert display(evaluate(text)) == "#(1 2)"
+
+
+def test_nor_does_that_of_a_port_or_of_its_export(tmp_path):
+    text = (
+        "(float[n] x) => (float[n] y) <float r = {0.25}, bool on = {1}> { y = Dropout(x, r, on) }"
+    )
+    ones = np.ones(4000, "float32")
+    exported = export(port(parse(text), tmp_path), tmp_path)
+    drawn = run_onnxruntime(exported, {"x": ones})["y"]
+    assert set(drawn) == {0, np.float32(4 / 3)}
+    assert abs(drawn.mean() - 1) < 4 * drawn.std() / math.sqrt(len(ones))
+    for name in ("model.onnx", "export.onnx"):
+        text = f"""{SETUP} (define model (import-onnx {json.dumps(str(tmp_path / name))}))
+                   [(reduce-min (model (ones 99)))
+                    (with-handler inference-mode (model (ones 2)))]"""
+        with jax.enable_x64(True):
+            found = Interpreter(registry.installed(), allow=PERMISSIONS).evaluate(text)
+        assert display(found) == "(0 #(1 1))"
 
 
 def test_a_seeded_body_repeats_its_draws_and_leaves_the_program_s_alone(evaluate):
