@@ -53,6 +53,12 @@ SETUP = """(require eshkol/xla eshkol/types)
             "(#(1) #f)",
         ),
         ("(let* ([x (ones 2)] [copy (tensor-copy x)]) [((jit eat) x) copy])", "(#(9 1) #(1 1))"),
+        (
+            """(define own (jit (lambda ([w : (Owned Tensor)]) (* w w))))
+               (own (ones 2))
+               (gradient (lambda (x) (sum (own (* x 2)))) (ones 2))""",
+            "#(8 8)",
+        ),
         ("(gradient (lambda (x) (sum (eat x))) (ones 2))", "#(0 1)"),
     ],
 )
@@ -85,6 +91,7 @@ def test_values(text, expected, evaluate):
         ("((lambda () : (Values Int Int) (values 1 2.5)))", "result.1 must be a whole number"),
         ("(define x : (Tensor f32 [3]) (ones 2))", r"x must be f32 \[3\], got shape \[2\]"),
         ("(let ([x : Batch (ones 2)]) x)", "x must be"),
+        ("(: f (-> Nat Nat Nat)) (define (f a) a)", "f has 1 parameter, unlike its type"),
         ("(define x : Batch)", "has a type but no value"),
         ("(: f (-> Batch Int)) (define (f x) 0.5) (f (ones 1 2))", "f's result must be"),
         ("(define (f x) : {} (-> Batch Int) 0) (f (ones 2))", "f's x must be"),

@@ -202,7 +202,7 @@ class Calls:
                 raise Recurred
             is_long = last.turns > _EXACT_TURNS or steps - last.first_step > _EXACT_STEPS
             if (last.undecided or is_long) and len(given) == len(last.arguments):
-                given = [*map(join, last.arguments, given)]
+                given = [*map(partial(join, in_turn=True), last.arguments, given)]
             paths.turns += is_undecided
             turns, undecided = last.turns + 1, last.undecided + is_undecided
             loop = _Loop(closure, given, paths.depth, last.first_step, turns, undecided)

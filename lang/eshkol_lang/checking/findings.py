@@ -38,9 +38,10 @@ class Findings:
     def of(self, severity: Severity) -> list[EshkolError]:
         """Return them in the source's order. What a loop repeats counts once."""
         first: dict[object, Finding] = {}
+        faults = {each.problem.span for each in self.all if each.severity == "error"}
         for each in self.all:
             span, code = each.problem.span, each.problem.code
-            if each.severity == severity:
+            if each.severity == severity and not (severity == "unchecked" and span in faults):
                 is_one_of_many = (
                     code in ("unchecked", "undeclared-effect", "fixed-size") or not span
                 )

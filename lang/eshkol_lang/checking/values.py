@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from eshkol_lang import places
@@ -39,9 +40,11 @@ def _is_whole(value: Any) -> bool:
     )
 
 
-def join(first: Any, second: Any) -> Any:
-    """Return what covers the values that two paths give."""
+def join(first: Any, second: Any, *, in_turn: bool = False) -> Any:
+    """Return what covers the values that two paths give, or that a loop has `in_turn`."""
     pair = first, second
+    if in_turn and type(first) is Tensor and type(first.array) is Moved:
+        return second
     if is_same(first, second) or (type(first) is Size and first == second) or second is UNSET:
         return first
     if first is UNSET or isinstance(second, Unknown):
@@ -61,7 +64,8 @@ def join(first: Any, second: Any) -> Any:
     ):
         return Tensor(array)
     if TracedList not in map(type, pair) and (others := _children_like(first, second)) is not None:
-        return trees.rebuilt(first, [*map(join, (trees.branch(first) or ((), ()))[1], others)])
+        children = (trees.branch(first) or ((), ()))[1]
+        return trees.rebuilt(first, [*map(partial(join, in_turn=in_turn), children, others)])
     if all(isinstance(each, List) for each in pair):
         return unknown("a list here has no one length")
     return unknown(f"this is {mention(first)} on one path and {mention(second)} on another")

@@ -30,6 +30,7 @@ from eshkol_lang.evaluator.machine import (
     push,
 )
 from eshkol_lang.evaluator.procedures import Primitive, wrong_count
+from eshkol_lang.transforms import tape
 
 if TYPE_CHECKING:
     from eshkol_lang.effects.definitions import Handler, Operation
@@ -61,6 +62,8 @@ def _install(handlers: Sequence[Handler], body: Procedure, k: Frame) -> Step:
     if not handlers:
         return machine.enter_under(body, k)
     handler, *inner = handlers
+    if handler.intercept and places.is_tracing(tape.PURPOSE):  # A tape's arithmetic is no op.
+        raise places.stop("JAX is needed in")
 
     def started(state: Any, frame: Frame) -> Step:
         entry = Entry(stack.top.get(), handler, state, frame[PARENT], machine.running())

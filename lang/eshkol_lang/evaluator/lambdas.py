@@ -8,9 +8,9 @@ from typing import Any
 
 from eshkol_lang import places
 from eshkol_lang.data import Keyword, Symbol
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator import nodes
-from eshkol_lang.evaluator.expander import expand, expand_body, invoke
+from eshkol_lang.evaluator.expander import XLA_MODULE, expand, expand_body, invoke
 from eshkol_lang.evaluator.hoisting import hoisted
 from eshkol_lang.evaluator.machine import Frame, Step
 from eshkol_lang.evaluator.nodes import Node
@@ -118,6 +118,8 @@ def expand_function(
         if b.value or b.keyword
     ]
     header, forms = split_header(body)
+    if XLA_MODULE in scope.module.required and rest is None and len(code.required) == len(binders):
+        _require_fit(declared, name, len(binders))
     typed, header = _annotations(binders, header, declared, forms)
 
     def inner() -> Node:
@@ -127,6 +129,11 @@ def expand_function(
         annotated(code, typed, header, scope, inner) if typed or header != Header() else inner()
     )
     return nodes.Function(code, parameters, nodes.Let(defaults, expanded) if defaults else expanded)
+
+
+def _require_fit(declared: Form | None, name: str, count: int) -> None:
+    if declared and starts_with(declared, "->") and not spread(declared, count):
+        raise syntax_error(declared, f"{name} has {counted(count, 'parameter')}, unlike its type")
 
 
 def _annotations(

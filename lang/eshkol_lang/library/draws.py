@@ -120,11 +120,16 @@ ESTIMATING = Operation(
 )
 
 
+def _takers() -> list[stack.Entry]:
+    """Return the handlers of `sample`, nearest first, but for those that only seed it."""
+    found = (each for each in stack.visible() if SAMPLE in each.handler.clauses)
+    return [each for each in found if random.DRAW not in each.handler.clauses]
+
+
 def estimated(f: Procedure) -> Procedure:
     """Only the handler that would get the draws of `f` has a say in how it is differentiated."""
     entry = stack.nearest(ESTIMATING)
-    takers = (each for each in stack.visible() if SAMPLE in each.handler.clauses)
-    return machine.call(ESTIMATING, f) if entry and entry is next(takers, entry) else f
+    return machine.call(ESTIMATING, f) if entry and _takers()[:1] in ([], [entry]) else f
 
 
 _unhandled_uniform = _unhandled(sampling.uniform, sampling.any_uniform)
@@ -165,7 +170,9 @@ def _dropout_mask(shape: Any, rate: Any) -> Tensor:
 
 
 def _drawing(k: Frame, resume: Procedure, _: Any, *arguments: Any) -> Step:
-    return _draw(machine.push(k, lambda x, frame: resume.enter([x], frame[PARENT])), *arguments)
+    """An outer handler still says what a draw is. Its noise comes from the innermost generator."""
+    k = machine.push(k, lambda x, frame: resume.enter([x], frame[PARENT]))
+    return SAMPLE.enter(arguments, k) if _takers() else _draw(k, *arguments)
 
 
 effect = Library(
@@ -193,7 +200,7 @@ def _around(around: Procedure, f: Procedure) -> Procedure:
 
 @effect.define("seeded")
 def _seeded(seed: Any) -> Handler:
-    """A handler of `Random` that draws from a generator of its own, started by a seed or a key."""
+    """A handler of `Random` whose noise comes from a generator that a seed or a key starts."""
     key = seed if isinstance(seed, Tensor) else random.library["random-key"].function(seed)
     clause = Clause(_DRAWING, Resumes.IN_TAIL_POSITION)
     return Handler("seeded", GENERATES | {SAMPLE: clause}, Transformed(_fresh, _DRAWING, key))

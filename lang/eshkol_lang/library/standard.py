@@ -162,7 +162,10 @@ MODULES = {
     **{name: BuiltinModule(ops=ops_of(name, home)) for name, home in _FAMILIES.items()},
     "random/random": BuiltinModule(includes=["random"]),
     "eshkol/autodiff": BuiltinModule(values=_AUTODIFF),
-    "eshkol/sampling": BuiltinModule(values=draws.effect, file=_FILES["eshkol/sampling"]),
+    "eshkol/sampling": BuiltinModule(
+        values={**draws.effect, "%float-tensor?": pullbacks.library["%float-tensor?"]},
+        file=_FILES["eshkol/sampling"],
+    ),
     "eshkol/reverse-mode": BuiltinModule(
         values={**_OP_EFFECTS, **draws.effect}, file=_FILES["eshkol/reverse-mode"]
     ),

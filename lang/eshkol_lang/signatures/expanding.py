@@ -89,7 +89,9 @@ def annotated(
         signature.result, signature.result_span = reader.type(header.result), header.result.span
     signature.row = reader.row(header.row) if header.row else None
     signature.conditions = reader.conditions(header.condition) if header.condition else ()
-    is_inspected = scope.module.interpreter.inspector is not None
+    is_inspected = (inspector := scope.module.interpreter.inspector) is not None
+    for name in reader.strangers if is_inspected and is_enforced else ():
+        inspector.findings.skip(f"what has the type {name.text}, which is not defined", name.span)
     has_tensors = signature.tensors() or any(signature.result.tensors(""))
     says_anything = typed or signature.conditions or signature.result is not ANY
     if not (is_inspected or has_tensors or (is_enforced and says_anything)):

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from types import EllipsisType
 from typing import Any
 
-from eshkol_lang.data import List, Unknown
+from eshkol_lang import places
+from eshkol_lang.data import List, Scalar, Unknown
 from eshkol_lang.errors import Span
 from eshkol_lang.signatures.bindings import Bindings, Computed, Violation, agree
 from eshkol_lang.syntax.forms import Name
@@ -135,7 +136,11 @@ def kind_of(binding: Any) -> str:
 
 def _computed(expression: Computed, found: Bindings, actual: Any) -> Any:
     value = found.compute(expression)
-    if any(isinstance(each, Unknown) for each in (value if isinstance(value, List) else [value])):
+    parts = list(value) if isinstance(value, List) else [value]
+    if any(isinstance(each, Unknown) for each in parts):
+        return actual
+    if (checker := places.inspector.get()) and any(isinstance(each, Scalar) for each in parts):
+        checker.findings.skip(f"that a size is {expression.text}")
         return actual
     if (expected := as_binding(value)) is None or kind_of(expected) != kind_of(actual):
         message = f"{expression.text} must give a {kind_of(actual)}, got {mention(value)}"

@@ -76,6 +76,7 @@ def _dtype(text: str) -> dtypes.DType | None:
 class Reader:
     """It reads the types of one signature, and gathers their `variables` and `expressions`.
 
+    `strangers` are the names that are no type that it knows.
     Unless `is_strict`, a type that is malformed is the public compiler's, and says nothing.
     """
 
@@ -83,6 +84,7 @@ class Reader:
         self.scope, self.is_strict = scope, is_strict
         self.variables: dict[Identifier, tuple[Name, str]] = {}
         self.expressions: list[Computed] = []
+        self.strangers: list[Name] = []
         self._open: list[Definition] = []
 
     def type(self, form: Form) -> Type:
@@ -115,7 +117,11 @@ class Reader:
             case "Record", _:
                 return self._record(given)
         definition = self.scope and self.scope.type_named(head.text)
-        return self._defined(head, given, definition) if definition else _simple(head.text)
+        if definition:
+            return self._defined(head, given, definition)
+        if (simple := _simple(head.text)) is ANY and head.text[0].isupper() and head.text != "Any":
+            self.strangers.append(head)
+        return simple
 
     def _record(self, forms: Sequence[Form]) -> Type:
         fields, optional = {}, set()

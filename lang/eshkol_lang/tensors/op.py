@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,7 @@ class Op:
     """
 
     is_foreign = is_random = False
+    names: ClassVar[set[str]] = set()
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class Op:
         module: str = XLA,
     ) -> None:
         self.name, self.module = name, module
+        Op.names.add(name)
         self.function = function
         self.rule = rule
         self.domain = domain

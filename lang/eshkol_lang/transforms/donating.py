@@ -15,7 +15,7 @@ from eshkol_lang import places
 from eshkol_lang.data import Tensor
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import code_of
-from eshkol_lang.transforms import owning, trees
+from eshkol_lang.transforms import modes, owning, trees
 from eshkol_lang.transforms.survey import Survey
 
 
@@ -35,7 +35,9 @@ def taken(procedure: Procedure, arguments: Sequence[Any]) -> Sequence[Any]:
 
 
 def positions(survey: Survey) -> list[int]:
-    """Return which of the call's variables it owns."""
+    """Return which of the call's variables it owns. A backward pass would need them again."""
+    if modes.current():
+        return []
     given = (x for n, x in enumerate(survey.arguments) if n in _owned(survey.procedure))
     owned = {leaf for each in given for leaf in trees.walk(each) if isinstance(leaf, Tensor)}
     return [position for position, each in enumerate(survey.variables) if each in owned]

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from eshkol_lang import places
 from eshkol_lang.effects.tensor_ops import as_op
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library
@@ -19,7 +20,7 @@ from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import failures
 from eshkol_lang.tensors.op import current_handler, execute
 from eshkol_lang.transforms import modes, tape, trees
-from eshkol_lang.transforms.lifting import array_of, like
+from eshkol_lang.transforms.lifting import array_of, is_real, like
 from eshkol_lang.transforms.points import Point, fitted, is_numeric, misfit
 
 library = Library()
@@ -32,6 +33,9 @@ _ROUNDINGS = 64
 @library.define("%tolerance")
 def _tolerance(start: Any) -> float:
     """Return the least relative change that the coarsest of the dtypes tells from rounding."""
+    if not trees.leaves(start, is_real):
+        message = f"fixpoint needs a start that holds floats, got {mention(start)}"
+        raise EshkolError("wrong-type", message, hint="convert it with cast")
     epsilon = max(float(jnp.finfo(x.dtype).eps) for x in Point("fixpoint", start).arrays())
     return min(_ROUNDINGS * epsilon, epsilon**0.5 / 4)
 
@@ -135,7 +139,7 @@ def _implicit(f: Procedure, solve: Procedure, start: Any, tolerance: Any, limit:
         return machine.call(solve)
     point, tolerance = Point("fixpoint", start), elements.plain(tolerance)
     found, failure, attracts = as_op(
-        "fixpoint", lambda: _root(f, solve, point, tolerance, 2 * limit)
+        "fixpoint", lambda: _root(f, solve, point, tolerance / _ROUNDINGS, 2 * limit)
     )
     failures.report(failure)
     message = (

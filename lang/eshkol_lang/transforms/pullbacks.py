@@ -1,4 +1,4 @@
-"""What `reverse-mode` needs from Python: tags on tensors, and the pullback of one op."""
+"""Ops as values: their names and pullbacks, and the tags that `reverse-mode` puts on tensors."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from eshkol_lang.effects.tensor_ops import BoundOp, Repeated, as_op
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
-from eshkol_lang.evaluator.procedures import Library, Primitive
+from eshkol_lang.evaluator.procedures import Closure, Library, Primitive
 from eshkol_lang.library import random
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, tagged
-from eshkol_lang.tensors.op import current_handler, execute
+from eshkol_lang.tensors.op import Op, current_handler, execute
 from eshkol_lang.tensors.tagged import Tagged
-from eshkol_lang.transforms import modes, tape, trees
+from eshkol_lang.transforms import modes, trees
 from eshkol_lang.transforms.differentiation import one_float
 from eshkol_lang.transforms.lifting import Watched, array_of, differentiate, is_real, like
 from eshkol_lang.transforms.points import Function, Point, call_at, fitted, is_numeric, misfit
@@ -33,6 +33,15 @@ library = Library()
 @library.define("op-name")
 def _op_name(op: Procedure) -> str:
     """The name of an op, as a string: "matmul", or "+" for addition."""
+    return op.name
+
+
+@library.define("%name-of-op")
+def _name_of_op(op: Procedure) -> str:
+    is_built_in = not isinstance(op, Closure) or (op.code.span and op.code.span.source.library)
+    if not (is_built_in and op.name in Op.names):
+        message = f"custom-gradient needs an op, but {op.name or 'this procedure'} is none"
+        raise EshkolError("wrong-type", message, hint="give a procedure a rule with custom-vjp")
     return op.name
 
 
@@ -141,8 +150,6 @@ def _is_float_tensor(x: Any) -> bool:
 @library.define("%tagging")
 def _tagging(thunk: Procedure) -> Any:
     """Call `thunk` with the nearest handler's tags in force. What it stores outside loses them."""
-    if places.is_tracing(tape.PURPOSE):
-        raise places.stop("JAX is needed in")
     owner, results = stack.top.get(), []
 
     def run(_: list[Any]) -> list[Any]:

@@ -10,6 +10,8 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from eshkol_lang import ops, places
+from eshkol_lang.effects import stack
+from eshkol_lang.effects.tensor_ops import TENSOR_OP
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.library.arithmetic import ON_NUMBERS, add, atan2, divide, multiply, negate, sign
@@ -90,7 +92,7 @@ def _real(number: Any) -> Any:
 
 def attempt(differentiate: Callable[[], Result]) -> Result | None:
     """Return what `differentiate` gives, or None, with nothing changed, if a tape will not do."""
-    if places.is_staging() or places.is_checking():
+    if places.is_staging() or places.is_checking() or stack.nearest(TENSOR_OP):
         return None
     try:
         with places.tracing(PURPOSE):

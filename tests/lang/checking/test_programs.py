@@ -117,6 +117,7 @@ FAULTS = [
     # Ownership
     ("(define x (ones 2)) (eat x) (+ x 1)", "moved to eat"),
     ("(define (f [x : (T n)]) (let ([same x]) (eat x) same) (eat x))", "moved to eat"),
+    ("(define (f [w : (Owned (T n))] [k : Nat]) (for/fold ([v w]) ([i k]) (eat w)))", "moved to"),
     ("(define x (ones 2)) (when coin (eat x)) (display x)", "moved to eat"),
     ("(define x (ones 2)) (for ([i 2]) ((jit eat) x))", "moved to eat"),
     ("(define p (record :w (ones 2))) ((lambda ([p : Owned]) 0) p) (sum p.w)", "moved to lambda"),
@@ -146,6 +147,8 @@ SOUND = [
          : (Tensor t [... m n]) (matmul a b))""",
     "(define (f [x : (Tensor t s)] [ids : (Tensor u [n])]) (gather x ids))",
     "(define (f [x : (Tensor f32 [...])]) (softmax x -1))",
+    "(define (f [w : (Owned (T n))] [k : Nat]) (for/fold ([w w]) ([i k]) (eat w)))",
+    "(define (f [x : (T n)]) : (T (ceiling (/ n 2))) (car (split x 2)))",
     "(define width 4) (define (f [x : (T width)]) (matmul x (ones 4 2)))",
     "(define (f [x : (M b n)]) : (T b) ((vmap sum) x))",
     "(define (f [x : (T n)]) : (M n n) (hessian (lambda (x) (sum (* x x))) x))",
@@ -221,6 +224,7 @@ def test_rows_are_inferred(check):
     ("text", "expected"),
     [
         ("(define (f x) (relu x))", "f's x has no type"),
+        ("(define (f [x : (Tensr f32 [3])]) x)", "Tensr, which is not defined"),
         ('(relu (tensor-load "x.eskt"))', "what .* gives"),
         ("(define (f [x : (T n)] [y : (T m)]) (matmul x y))", "works only if m = n"),
         ("(define (f [x : (T n)]) :where (even? n) x) (define (g [x : (T m)]) (f x))", "even"),

@@ -92,6 +92,31 @@ def test_float32_converges_at_its_own_precision(evaluate):
     assert_allclose(found, 0.7390851332151607, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected", "tolerance"),
+    [
+        ("(fixpoint (lambda (z) (+ (* 0.9 z) 0.1)) (tensor 0.0 :dtype f16))", [1], 0.02),
+        ("(fixpoint (lambda (z) (+ (* 0.98 z) 0.02)) (tensor 0.0))", [1], 1e-4),
+        ("(fixpoint (lambda (z) [1e6 (+ (/ (cadr z) 2) 1)]) [(tensor 1e6) 0.0])", [1e6, 2], 1e-5),
+        ("(fixpoint (lambda (z) (/ (+ z (/ 1e-12 z)) 2)) (tensor 1.0))", [1e-6], 1e-5),
+        ("(+ 1 (fixpoint (lambda (z) (* z -0.5)) (ones 1)))", [1], 1e-9),
+        ("(fixpoint (lambda (z) [(car z) 3.0]) [(ones 0) 1.0])", [3], 0),
+    ],
+)
+def test_it_stops_near_the_point_at_any_scale(text, expected, tolerance, evaluate):
+    assert_allclose(numbers(evaluate(START + text)), expected, rtol=tolerance)
+
+
+def test_a_slow_drift_is_no_fixed_point(evaluate):
+    with pytest.raises(EshkolError, match="has not converged"):
+        evaluate(f"{START} (fixpoint (lambda (z) (+ z 1)) (tensor 200000.0) :max-steps 40)")
+
+
 def test_a_turn_must_keep_the_shape(evaluate):
     with pytest.raises(EshkolError, match=r"fixpoint.*\[3\].*\[3 3\]"):
         evaluate(f"{START} (fixpoint (lambda (z) (* w z)) x)")
+
+
+def test_a_start_of_integers_is_refused(evaluate):
+    with pytest.raises(EshkolError, match="a start that holds floats"):
+        evaluate(f"{START} (fixpoint abs (ones 2 :dtype i32))")

@@ -213,6 +213,9 @@ def test_the_library_s_effects_compose_in_any_order(shown):
         ("(handler [(get) k 1] [(get) k 2])", "two clauses for get"),
         ("(handler [(get) 1])", "this clause is malformed"),
         ("(handler [State -> twice])", "does not handle"),
+        ("(custom-gradient (lambda (x) (floor x)) list)", "needs an op"),
+        ("(custom-gradient car list)", "needs an op, but car is none"),
+        ("(on-device 'cpu)", "on-device's name must be a string"),
         ("(define-effect E 5)", "malformed"),
         ("(with-handler twice (gradient (lambda (x) (* x (perform Ask))) 1.0))", "once, in tail"),
         (
@@ -265,6 +268,13 @@ def test_errors(text, message, shown):
                                       [(return _) n])
                  ((jit (lambda (x) (sum (relu (* x x))))) (tensor [1 2])))""",
             "3",
+        ),
+        (
+            """(define straight (custom-gradient round (lambda (x g) [g])))
+               (define (f x) (round (* 3 x)))
+               [(with-handler straight (gradient f 1.0)) (with-handler straight (derivative f 1.0))
+                (gradient (lambda (x) (with-handler straight (f x))) 1.0)]""",
+            "(3 3 3)",
         ),
         ("(gradient (lambda (x) (+ x (with-handler no-gradient (* x x)))) (ones 1))", "#(1)"),
         (

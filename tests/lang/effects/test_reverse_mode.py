@@ -370,7 +370,7 @@ AROUND = {
           [(tensor-op op xs) resume (resume (* (randn [] :dtype f64) (apply op xs)))])
         {slope_of("(sum (* x x x))")})""",
     "stored": f"""(let* ([kept #f]
-        [g {slope_of('(set! kept [(exp x) (vref x 0)]) (wave x)')}]) [g kept])""",
+        [g {slope_of("(set! kept [(exp x) (vref x 0)]) (wave x)")}]) [g kept])""",
     "stored-in-tensor": f"""(let* ([kept (* 0 v)]
         [g {slope_of("(tensor-set! kept 1 (item (wave x))) (wave kept)")}])
         [g (* kept 2)])""",

@@ -18,12 +18,12 @@ from eshkol_port import registry
 from support.models import export, parse, port, run_onnxruntime
 
 SETUP = "(require eshkol/xla eshkol/nn eshkol/effects)"
-DRAWS = 100_000
+DRAWS = 200_000
 
 
 @pytest.fixture
 def array(evaluate):
-    return lambda text: np.asarray(evaluate(f"{SETUP} {text}").array)
+    return lambda text: np.asarray(evaluate(f"{SETUP} (random-seed! 0) {text}").array)
 
 
 def softmax_slope(logits, rewards):
@@ -104,6 +104,11 @@ def test_the_score_function_has_the_right_second_derivative(array):
         (
             "(with-handler score-function (derivative (lambda (p) (sample (bernoulli p))) 0.5))",
             "must stand inside",
+        ),
+        (
+            """(gradient (lambda (p) (* 1.0 (with-handler score-function (sample (categorical p)))))
+                         (ones 2))""",
+            "needs a value that holds floats",
         ),
         ("(sample 3)", "needs a distribution"),
         ("(sample (bernoulli 1.5))", "from 0 to 1"),
@@ -193,6 +198,21 @@ def test_nor_does_that_of_a_port_or_of_its_export(tmp_path):
         with jax.enable_x64(True):
             found = Interpreter(registry.installed(), allow=PERMISSIONS).evaluate(text)
         assert display(found) == "(0 #(1 1))"
+
+
+@pytest.mark.parametrize("other", ["score-function", "deterministic-mode", "reparameterized"])
+def test_seeded_gives_only_the_noise_wherever_it_stands(other, array):
+    loss = "(square (+ 1 (sample (normal m 1))))"
+    texts = [
+        f"(gradient (lambda (m) (with-handler {other} (with-handler (seeded 1) {loss}))) x)",
+        f"(gradient (lambda (m) (with-handler (seeded 1) (with-handler {other} {loss}))) x)",
+        f"(with-handler {other} (with-handler (seeded 1) (gradient (lambda (m) {loss}) x)))",
+    ]
+    z = array("(with-handler (seeded 1) (randn []))")
+    slopes = {"score-function": (1 + z) ** 2 * z, "deterministic-mode": 2}
+    for text in texts:
+        found = array(f"(define x (tensor 0.0)) {text}")
+        assert found == pytest.approx(slopes.get(other, 2 * (1 + z)), rel=1e-5)
 
 
 def test_a_seeded_body_repeats_its_draws_and_leaves_the_program_s_alone(evaluate):
