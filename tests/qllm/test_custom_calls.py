@@ -57,10 +57,12 @@ def test_a_call_without_types_gives_the_like_of_its_first_argument(with_c):
     assert reason is False
 
 
-def test_a_backward_function_in_c_is_checked_against_eshkol(with_c):
-    slope = "(jit (vmap (gradient (lambda (x) (sum (sin (f x y -1)))))))"
+@pytest.mark.parametrize("way", ["gradient", "reverse-mode"])
+def test_a_backward_function_in_c_is_checked_against_eshkol(way, with_c):
+    slope = f"(jit (vmap ({way} (lambda (x) (sum (sin (f x y -1)))))))"
     ours, theirs = with_c(
-        f"{RULE} (map (lambda (f) ({slope} x)) [c-distance g/hyperbolic-distance])"
+        f"""(require eshkol/reverse-mode) {RULE}
+            (map (lambda (f) ({slope} x)) [c-distance g/hyperbolic-distance])"""
     )
     np.testing.assert_allclose(ours.array, theirs.array, atol=1e-5)
 

@@ -22,7 +22,7 @@ def geometry(tmp_path, monkeypatch):
     return lambda text: Interpreter(registry.installed(), allow=PERMISSIONS).evaluate(START + text)
 
 
-@pytest.mark.parametrize(
+every_op = pytest.mark.parametrize(
     "body",
     [
         pytest.param(
@@ -51,6 +51,9 @@ def geometry(tmp_path, monkeypatch):
     ],
     ids=["maps", "ball", "faithful", "attention"],
 )
+
+
+@every_op
 def test_every_op_exports_to_standard_onnx(body, geometry, rng):
     f = geometry(f'(define (f [x : (Tensor f32 [n 12])]) {body}) (export-onnx f "f.onnx") (jit f)')
     onnx.checker.check_model("f.onnx", full_check=True)
@@ -59,6 +62,20 @@ def test_every_op_exports_to_standard_onnx(body, geometry, rng):
     session = onnxruntime.InferenceSession("f.onnx", providers=["CPUExecutionProvider"])
     for ours, theirs in zip(machine.call(f, Tensor(x)), session.run(None, {"x": x}), strict=True):
         assert_allclose(np.float32(theirs), np.float32(ours.array), rtol=2e-4, atol=2e-5)
+
+
+@pytest.mark.full
+@every_op
+@pytest.mark.usefixtures("quickly_compiled")
+def test_every_op_has_its_gradient_in_reverse_mode(body, geometry):
+    with jax.enable_x64(True):
+        ours, theirs = geometry(
+            f"""(require eshkol/reverse-mode)
+            (define (loss x) (for/sum ([y {body}]) (sum (sin (cast y f64)))))
+            (define x (* 0.1 (randn [5 12] :dtype f64)))
+            [(reverse-mode loss x) (gradient loss x)]""".replace("(eye 12)", "(eye 12 :dtype f64)")
+        )
+    assert_allclose(ours.array, theirs.array, 0, 1e-9 * abs(theirs.array).max(), equal_nan=False)
 
 
 def exported(geometry, body, x):
