@@ -248,6 +248,27 @@ def _with_handler(form: Group, scope: Scope) -> Node:
     return invoke(INSTALL, [expand(handler, scope), thunk], form.span)
 
 
+def handling_form(name: str, make: Callable[..., Handler], *required: str) -> Special:
+    """Return the form `(name required … :option value … body …)`, with the docstring of `make`.
+
+    Its body runs under the handler that `make` gives for the rest.
+    """
+    maker, usage = Primitive(name, make), f"({' '.join((name, *required))} :option value … body …)"
+
+    def expanded(form: Group, scope: Scope) -> Node:
+        items, count = parts(form, usage, len(required) + 1, math.inf), len(required)
+        while count < len(items) and isinstance(getattr(items[count], "value", None), Keyword):
+            count += 2
+        if count >= len(items):
+            raise malformed(form, usage)
+        handler = invoke(maker, [expand(each, scope) for each in items[:count]], form.span)
+        thunk = expand_function(name, Group(()), items[count:], scope, form)
+        return invoke(INSTALL, [handler, thunk], form.span)
+
+    expanded.__doc__ = make.__doc__
+    return Special(expanded)
+
+
 FORMS = {
     "define-effect": definer(_define_effect),
     "define-handler": definer(_define_handler),

@@ -20,6 +20,7 @@ from eshkol_lang.evaluator.procedures import Library, Transformed, is_number
 from eshkol_lang.library import draws, elements
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.transforms.lifting import differentiate, is_real
+from eshkol_lang.transforms.loss_scaling import scaled_slopes
 from eshkol_lang.transforms.points import (
     Lifted,
     Point,
@@ -63,7 +64,9 @@ def value_and_slopes(name: str, procedure: Procedure, at: Any) -> Values:
 def _by_jax(k: Frame, procedure: Procedure, arguments: Sequence[Any], name: str) -> Step:
     point = Point(name, *arguments)
     lifted = Lifted(lambda x: one_float(name, call_at(procedure, x)), point)
-    outputs, slopes = differentiate(_pull_ones, "reverse", lifted, point.arrays())
+    arrays = point.arrays()
+    scaled = None if name == "hessian" else scaled_slopes(lifted, arrays)
+    outputs, slopes = scaled or differentiate(_pull_ones, "reverse", lifted, arrays)
     return machine.give(Values((lifted.value(outputs), point.slopes_from(slopes))), k)
 
 
