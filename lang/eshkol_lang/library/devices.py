@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import jax
@@ -23,6 +24,7 @@ library = Library()
 _PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 
 
+@cache
 def _available() -> dict[str, Any]:
     found: dict[str, Any] = {}
     for platform in _PLATFORMS:
@@ -35,29 +37,61 @@ def _name_of(device: Any) -> str:
     return next((name for name, each in _available().items() if each == device), str(device))
 
 
-@library.define("devices")
-def _devices() -> Any:
-    """The names of the devices that there are, such as "cpu:0" and "cuda:0"."""
-    return make_list([*_available()])
+def default_names() -> list[str]:
+    return [name for name, each in _available().items() if each in jax.devices()]
+
+
+def beyond_check() -> EshkolError:
+    """A check may be run on another machine than the program."""
+    return EshkolError("unsupported", "what depends on which devices there are")
+
+
+@library.define("available-devices")
+def _available_devices(kind: str | None = None) -> Any:
+    """The names of the accelerators, or else of the CPUs; or of one `kind`, such as "cpu"."""
+    if kind is not None and kind not in (*_PLATFORMS, "gpu"):
+        hint = f"the kinds: {listing((*_PLATFORMS, 'gpu'))}"
+        raise EshkolError("device", f"there is no kind of device {kind}", hint=hint)
+    if places.is_checking():
+        raise beyond_check()
+    if kind is None:
+        return make_list(default_names())
+    return make_list([name for name in _available() if name.startswith(_platform(kind))])
+
+
+def _platform(kind: str) -> str:
+    return kind if kind != "gpu" else "rocm" if "rocm:0" in _available() else "cuda"
+
+
+def full_name(name: str) -> str:
+    """Return "cuda:0" for "cuda" or "gpu:0". Only a check lets an unknown name pass."""
+    kind, colon, number = name.partition(":")
+    full = f"{_platform(kind)}:{number if colon else 0}"
+    if full not in _available() and not places.is_checking():
+        hint = f"the devices here: {listing(_available())}"
+        raise EshkolError("device", f"there is no device {name}", hint=hint)
+    return full
 
 
 @library.define("%device")
-def _device(name: str) -> Any:
-    """A check may be run on another machine than the program."""
-    available = _available()
-    if (full := name if ":" in name else f"{name}:0") not in available and not places.is_checking():
-        hint = f"the devices here: {listing(available)}"
-        raise EshkolError("device", f"there is no device {name}", hint=hint)
-    return available.get(full)
+def named(name: str) -> Any:
+    return _available().get(full_name(name))
+
+
+def value_of(array: Any) -> jax.Array | None:
+    """Return the array on its devices, also while it is differentiated, or else None."""
+    value = array.to_concrete_value() if isinstance(array, jax.core.Tracer) else array
+    return value if isinstance(value, jax.Array) else None
 
 
 @library.define("device-of")
-def _device_of(x: Tensor) -> str:
-    """The name of the device that holds `x`."""
+def _device_of(x: Tensor) -> Any:
+    """The name of the device that holds `x`, or a list of them if several do."""
     if concrete(x.array) is None:
         raise places.stop("the device of a tensor is asked in")
-    held = getattr(x.array, "devices", None) if not isinstance(x.array, jax.core.Tracer) else None
-    return _name_of(next(iter(held())) if held else jax.devices()[0])
+    held = jax.devices()[:1] if (value := value_of(x.array)) is None else value.devices()
+    names = [_name_of(each) for each in sorted(held, key=lambda each: each.id)]
+    return names[0] if len(names) == 1 else make_list(names)
 
 
 CURRENT_DEVICE = Operation(
@@ -70,24 +104,29 @@ CURRENT_DEVICE = Operation(
 library |= {"current-device": CURRENT_DEVICE, "Device": Effect("Device", [CURRENT_DEVICE])}
 
 
-def _is_on(array: Any, device: Any) -> bool:
+@library.define("%home-device")
+def _home_device() -> Any:
+    """Return the current device, without adding `Device` to the caller's row."""
+    return default_names()[0] if places.is_checking() else machine.call(CURRENT_DEVICE)
+
+
+def moved(array: Any, device: Any) -> Any:
     """Putting it there again would give a second array on one buffer, which could be donated."""
-    return not isinstance(array, jax.core.Tracer) and array.devices() == {device}
+    is_plain = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
+    return array if is_plain and array.devices() == {device} else jax.device_put(array, device)
 
 
 @library.define("%on-device")
 def _on_device(device: Any, op: Procedure, operands: List) -> Any:
     """Compiled code is placed as a whole."""
 
-    def moved(x: Any) -> Any:
-        array = x.array if type(x) is Tensor else None
-        is_movable = isinstance(array, jax.Array) and not (
-            places.is_staging() or _is_on(array, device)
-        )
-        return Tensor(jax.device_put(array, device)) if is_movable else x
+    def there(x: Any) -> Any:
+        is_movable = type(x) is Tensor and isinstance(x.array, jax.Array)
+        array = moved(x.array, device) if is_movable and not places.is_staging() else None
+        return x if array is None or array is x.array else Tensor(array)
 
     with jax.default_device(device):
-        return machine.call(op, *map(moved, operands))
+        return machine.call(op, *map(there, operands))
 
 
 @contextmanager
@@ -96,6 +135,6 @@ def placed(arrays: list[Any]) -> Iterator[list[Any]]:
     if not any(CURRENT_DEVICE in entry.handler.clauses for entry in stack.visible()):
         yield arrays
         return
-    device = library["%device"].function(machine.call(CURRENT_DEVICE))
+    device = named(machine.call(CURRENT_DEVICE))
     with jax.default_device(device):
         yield jax.device_put(arrays, device)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import jax
 import numpy as np
 
 from eshkol_lang import places
@@ -50,7 +51,11 @@ _GENERATING = Handler("generator", GENERATES)
 def generator() -> Tensor:
     """It is the one at the place of an operation, also for a clause of an outer handler."""
     held = (entry.state.value for entry in stack.everything() if DRAW in entry.handler.clauses)
-    return next(held, _SHARED)
+    state = next(held, _SHARED)
+    is_plain = isinstance(state.array, jax.Array) and not isinstance(state.array, jax.core.Tracer)
+    if is_plain and state.array.committed:  # Or one draw would tie all later ones to its devices.
+        state.array = np.asarray(state.array)
+    return state
 
 
 def using(state: Tensor) -> AbstractContextManager[None]:

@@ -22,9 +22,11 @@ from eshkol_lang.evaluator.procedures import OpProcedure
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
 from eshkol_lang.library import (
     arithmetic,
+    collectives,
     devices,
     draws,
     kinds,
+    meshes,
     random,
     records,
     scheme,
@@ -51,6 +53,8 @@ from eshkol_lang.transforms import (
     differentiation,
     fixpoints,
     jacobians,
+    loss_scaling,
+    precision,
     products,
     pullbacks,
     rules,
@@ -170,9 +174,20 @@ MODULES = {
         values={**_OP_EFFECTS, **draws.effect}, file=_FILES["eshkol/reverse-mode"]
     ),
     "eshkol/effects": BuiltinModule(
-        values={**_OP_EFFECTS, **devices.library},
+        values=_OP_EFFECTS,
         file=_FILES["eshkol/effects"],
-        includes=["eshkol/sampling", "eshkol/reverse-mode"],
+        includes=["eshkol/sampling", "eshkol/reverse-mode", "eshkol/devices"],
+    ),
+    # `eshkol/xla` includes this one, which therefore cannot require it.
+    "eshkol/devices": BuiltinModule(
+        values={
+            **tensor.XLA_VALUES,
+            **devices.library,
+            **meshes.library,
+            **collectives.library,
+            "tensor-op": TENSOR_OP,
+        },
+        file=_FILES["eshkol/devices"],
     ),
     "eshkol/xla": BuiltinModule(
         values={
@@ -181,11 +196,14 @@ MODULES = {
             **random.library,
             **draws.library,
             **fixpoints.library,
+            **loss_scaling.FORMS,
+            **precision.FORMS,
             **scanning.library,
             **staging.library,
             **weights.FORMS,
         },
         file=_FILES.get("eshkol/xla"),
+        includes=["eshkol/devices"],
     ),
 }
 

@@ -39,6 +39,7 @@ Domain = Literal["anything", "numbers", "floats", "integers", "booleans"]
 Rule = Callable[..., Any]
 
 XLA = "eshkol/xla"
+MOVE_THEM = "move them with to-device, or run it inside (with-handler (on-device …) …)"
 
 # A constant this small is computed while tracing, so that it can still serve as a size.
 _SMALL_CONSTANT = 64
@@ -219,8 +220,7 @@ def compute(call: Call) -> Any:
     except ValueError as error:
         if not is_about_devices(error):
             raise
-        hint = "run it inside (with-handler (on-device …) …), which moves them"
-        raise call.error("device", "needs its tensors on one device", hint) from None
+        raise call.error("device", "needs its tensors on one device", MOVE_THEM) from None
 
 
 def is_about_devices(error: Exception) -> bool:

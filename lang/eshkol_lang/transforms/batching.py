@@ -34,7 +34,7 @@ def _vmap(f: Procedure, *, in_axes: Any = 0, out_axes: int = 0) -> Procedure:
 
     `in-axes` is an axis, or a list of one for each argument, in which `#f` shares that argument.
     """
-    return Transformed(_call_mapped, f, in_axes, out_axes)
+    return Transformed(call_mapped, f, in_axes, out_axes)
 
 
 @library.control("xla/map")
@@ -60,6 +60,10 @@ def _is_tensor(value: Any) -> bool:
 
 def _is_result(value: Any) -> bool:
     return isinstance(value, (Tensor, *NUMBERS))
+
+
+def _is_varying(value: Any) -> bool:
+    return _is_result(value) and not isinstance(value, bool)
 
 
 def _moved(array: Any, source: int, target: int) -> Any:
@@ -95,9 +99,16 @@ def _batches(arguments: Sequence[Any], axes: Sequence[Any]) -> list[Any]:
     return arrays
 
 
-def _call_mapped(
-    k: Frame, procedure: Procedure, arguments: Sequence[Any], in_axes: Any, out_axis: int
+def call_mapped(
+    k: Frame,
+    procedure: Procedure,
+    arguments: Sequence[Any],
+    in_axes: Any,
+    out_axis: int,
+    name: str = "vmap",
 ) -> Step:
+    """`name` is what maps, and JAX's name for the axis. Only `vmap` stacks `#t` and `#f`."""
+    is_result = _is_result if name == "vmap" else _is_varying
     axes = list(in_axes) if isinstance(in_axes, List) else [in_axes] * len(arguments)
     batches, results = _batches(arguments, axes), []
     floats = [batch.dtype for batch in batches if dtypes.is_float(batch.dtype)]
@@ -111,7 +122,7 @@ def _call_mapped(
         )
 
     def run(examples: list[Any]) -> list[Any]:
-        with places.tracing("mapped by vmap", staged=True) as trace:
+        with places.tracing(f"mapped by {name}", staged=True) as trace:
             trace.writable.add(random.generator())
             slices = [Tensor(example) for example in examples]
             trace.pinned.update(slices)  # A write to one would not reach the batch.
@@ -121,7 +132,7 @@ def _call_mapped(
                 for argument, axis in zip(arguments, axes, strict=True)
             ]
             results.append(machine.call(procedure, *given))
-            return [stackable(leaf) for leaf in trees.leaves(results[-1], _is_result)]
+            return [stackable(leaf) for leaf in trees.leaves(results[-1], is_result)]
 
     examples = [Abstract(batch.dtype, batch.shape[1:]) for batch in batches]
     if places.is_checking():
@@ -129,12 +140,12 @@ def _call_mapped(
     elif current_handler() is not execute:
         outputs = lowered(lambda f, xs: jax.vmap(f)(xs), run, batches, (), examples)
     else:
-        outputs = as_one_op("vmap", lambda: _in_lanes(run, batches))
+        outputs = as_one_op(name, lambda: _in_lanes(name, run, batches))
     stacked = (Tensor(_moved(output, 0, out_axis)) for output in outputs)
-    return machine.give(trees.refill(results[-1], _is_result, stacked), k)
+    return machine.give(trees.refill(results[-1], is_result, stacked), k)
 
 
-def _in_lanes(run: Any, batches: Sequence[Any]) -> list[Any]:
+def _in_lanes(name: str, run: Any, batches: Sequence[Any]) -> list[Any]:
     """Each lane draws from a generator of its own. The shared one advances if any lane drew."""
     state, drew = random.generator().array, []
 
@@ -147,10 +158,10 @@ def _in_lanes(run: Any, batches: Sequence[Any]) -> list[Any]:
 
     numbers = jnp.arange(2, 2 + batches[0].shape[0], dtype="uint32")  # 0 and 1 are `next-key`'s.
     try:
-        outputs, failure = jax.vmap(lane)([*map(jnp.asarray, batches)], numbers)
+        outputs, failure = jax.vmap(lane, axis_name=name)([*map(jnp.asarray, batches)], numbers)
     except machine.Escape:
         message = (
-            "a continuation cannot leave vmap, because each lane would leave with its own value"
+            f"a continuation cannot leave {name}, because each lane would leave with its own value"
         )
         raise EshkolError("continuation", message) from None
     failures.report(failure)

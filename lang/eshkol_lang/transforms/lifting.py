@@ -16,7 +16,7 @@ from eshkol_lang.evaluator.procedures import as_number, is_number
 from eshkol_lang.library.elements import dtype_of
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import is_constant
-from eshkol_lang.tensors.op import as_array, current_handler, execute
+from eshkol_lang.tensors.op import MOVE_THEM, as_array, current_handler, execute, is_about_devices
 from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.transforms import modes, tape, trees
 from eshkol_lang.transforms.recording import Run, Transformation, by_types, lowered
@@ -59,7 +59,14 @@ def differentiate(
 
 def _by_jax(how: Transformation, run: Run, inputs: Sequence[Any], extras: Sequence[Any]) -> Any:
     watched = Watched(run)
-    result, (failure, primals) = how(watched, *jax.tree.map(jnp.asarray, (list(inputs), *extras)))
+    given = jax.tree.map(jnp.asarray, (list(inputs), *extras))
+    try:
+        result, (failure, primals) = how(watched, *given)
+    except ValueError as error:
+        if not is_about_devices(error):
+            raise
+        message = "the parts of this gradient lie on different devices"
+        raise EshkolError("device", message, hint=MOVE_THEM) from None
     watched.finish(failure, primals)
     return result
 
