@@ -54,8 +54,7 @@ def _computed(op: BoundOp, arrays: Sequence[Any], dtype: DType) -> Any:
 def _handler(dtype: DType) -> Handler:
     def clause(k: Frame, resume: Procedure, _: Any, op: BoundOp, operands: List) -> Step:
         # An op passes on to the outer handlers too, and only the innermost may decide.
-        innermost = next(e.handler for e in stack.everything() if e.handler in _HANDLERS.values())
-        chosen = dtype if innermost is _HANDLERS[dtype] else F32
+        chosen = dtype if dtype == in_force() else F32
         return resume.enter([boxed(_computed(op, [x.array for x in operands], chosen))], k)
 
     taken = Clause(Control("with-precision", clause), Resumes.IN_TAIL_POSITION)
@@ -65,6 +64,14 @@ def _handler(dtype: DType) -> Handler:
 _HANDLERS = {
     dtypes.BY_NAME[name]: _handler(dtypes.BY_NAME[name]) for name in ("bf16", "f16", "f32")
 }
+
+
+def in_force() -> DType:
+    """Return the dtype of products here. It belongs in the key of any cache of traces."""
+    installed = (entry.handler for entry in stack.everything())
+    return next(
+        (dtype for each in installed for dtype, own in _HANDLERS.items() if own is each), F32
+    )
 
 
 def _require(what: str, given: Any, allowed: Sequence[DType]) -> None:
