@@ -28,6 +28,13 @@ def finite_number(name: str, value: Any) -> float:
     return float(value)
 
 
+def texts(name: str, value: Any) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value
+    is_listed = isinstance(items, list | tuple) and all(isinstance(each, str) for each in items)
+    require(is_listed, name, "a string or a list of strings", value)
+    return tuple(items)
+
+
 def as_path(name: str, value: Any) -> Path:
     require(isinstance(value, str | os.PathLike), name, "a path", value)
     return Path(value)

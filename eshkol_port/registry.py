@@ -55,8 +55,11 @@ class Registry:
     def __init__(self) -> None:
         self._entries: list[Entry] = []
         self._plugin = CORE
-        self.loss("mse", "eshkol/losses:mse")
-        self.loss("cross-entropy", "eshkol/losses:cross-entropy")
+        for name in ("mse", "cross-entropy", "binary", "next-token", "contrastive"):
+            self.loss(name, f"eshkol/losses:{name}")
+        self.module(
+            "eshkol/training", "eshkol_port.procedures.training:module", prelude=["lora", "train"]
+        )
         self.module(
             "eshkol/models",
             "eshkol_port.procedures.models:module",

@@ -68,7 +68,9 @@ def main(steps: int = 1200) -> tuple[float, float, float]:
         schedule="cosine",
         warmup=steps // 12,
         clip_norm=1,
-        progress=lambda step, loss: None if step % 200 else print(f"step {step}: loss {loss:.3f}"),
+        progress=lambda step, _, loss: (
+            None if step % 200 else print(f"step {step}: loss {loss:.3f}")
+        ),
     ).model
 
     held_out = examples(unseen, stride=CONTEXT)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 
 from eshkol_lang.errors import aligned
 
-FAILED, REFUSED = 1, 2
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 _LOGGED_UPDATES = 10
 # Names come from strangers' files, and must not drive the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

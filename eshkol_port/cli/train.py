@@ -2,83 +2,175 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import eshkol_port
-from eshkol_lang.errors import counted
+from eshkol_lang.errors import EshkolError, counted
+from eshkol_port.cli.cluster import joined
 from eshkol_port.cli.options import Allow, Folder, Force, Seed, open_checked
-from eshkol_port.cli.terminal import note, progress_bar, quietly, show
+from eshkol_port.cli.settings import take_defaults
+from eshkol_port.cli.terminal import INTERRUPTED, note, progress_bar, quietly, show, tell
+
+if TYPE_CHECKING:
+    from eshkol_port.model.model import Model
+    from eshkol_port.training.checkpoints import RunFolder
+    from eshkol_port.training.loop import Training
+
+
+def _in(panel: str) -> Any:
+    def option(help: str, *flags: str, metavar: str | None = None) -> Any:
+        return typer.Option(*flags, help=help, metavar=metavar, rich_help_panel=panel)
+
+    return option
+
+
+data_, loss_, steps_, weights_, saving_, speed_ = map(
+    _in, ("Data", "Loss and validation", "Steps", "What trains", "Checkpoints", "Speed and memory")
+)
+Count = int | None
+Amount = float | None
+Text = str | None
+Texts = list[str] | None
 
 
 def train(
+    context: typer.Context,
     folder: Folder,
     data: Annotated[
-        Path, typer.Option(metavar="DATA.npz", help="Arrays named as the inputs, and target.")
-    ],
-    loss: Annotated[
-        str, typer.Option(metavar="NAME|FILE.esk", help="mse, cross-entropy, or your own.")
+        Path, data_("An .npz, safetensors, CSV, JSON Lines or text file, or a folder.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The new folder.")],
-    optimizer: Annotated[
-        str, typer.Option(metavar="NAME", help="adam, adamw, sgd, or a plugin's.")
-    ] = "adam",
-    lr: Annotated[
-        float | None, typer.Option(help="The learning rate. Default: 1e-4 for adam, 1e-3 for sgd.")
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.toml",
+            help="Defaults for the rest.",
+            callback=take_defaults,
+            is_eager=True,
+        ),
     ] = None,
-    steps: Annotated[int, typer.Option(help="How many updates to make.")] = 100,
-    schedule: Annotated[
-        str, typer.Option(metavar="NAME", help="How the rate falls: constant, linear or cosine.")
-    ] = "constant",
-    warmup: Annotated[int, typer.Option(help="The steps in which the rate rises.")] = 0,
-    momentum: Annotated[
-        float | None, typer.Option(help="Default: 0.9 for adam, 0 for sgd.")
+    tokenizer: Annotated[Text, data_("A tokenizer.json, or a name on the hub.")] = None,
+    text_column: Annotated[Texts, data_("Default: text. Twice for pairs.", metavar="NAME")] = None,
+    target_column: Annotated[Texts, data_("Default: target or label.", metavar="NAME")] = None,
+    max_length: Annotated[Count, data_("In tokens. Default: the model's, up to 512.")] = None,
+    shuffle: Annotated[bool, data_("Draw the examples in a new order on each pass.")] = True,
+    loss: Annotated[
+        Text,
+        loss_("mse, cross-entropy, binary, next-token or contrastive.", metavar="NAME|FILE.esk"),
     ] = None,
-    weight_decay: Annotated[
-        float | None, typer.Option(help="Default: 0.01 for adamw, else 0.")
+    loss_on: Annotated[Text, loss_("Default: the first float output.", metavar="OUTPUT")] = None,
+    class_axis: Annotated[Count, loss_("For cross-entropy. Default: told from the model.")] = None,
+    validation: Annotated[Text, loss_("What to hold out.", metavar="SHARE|DATA")] = None,
+    eval_every: Annotated[Count, loss_("Steps between validations. Default: an epoch.")] = None,
+    patience: Annotated[Count, loss_("Stop after this many that are not the best.")] = None,
+    steps: Annotated[Count, steps_("How many updates to make. Default: 100.")] = None,
+    epochs: Annotated[Amount, steps_("Or how many passes over the data.")] = None,
+    batch_size: Annotated[Count, steps_("Default: 16.")] = None,
+    accumulate: Annotated[int, steps_("How many batches make one step.")] = 1,
+    optimizer: Annotated[str, steps_("adam, adamw, sgd, or a plugin's.", metavar="NAME")] = "adam",
+    learning_rate: Annotated[
+        Amount, steps_("Default: 1e-4 for adam, 1e-3 for sgd.", "--lr")
     ] = None,
-    clip_norm: Annotated[float | None, typer.Option(help="The gradient's greatest length.")] = None,
-    batch_size: Annotated[int | None, typer.Option(help="Default: 16.")] = None,
-    loss_on: Annotated[
-        str | None, typer.Option(metavar="OUTPUT", help="Default: the first float output.")
+    schedule: Annotated[str, steps_("constant, linear or cosine.", metavar="NAME")] = "constant",
+    warmup: Annotated[int, steps_("The steps in which the rate rises.")] = 0,
+    momentum: Annotated[Amount, steps_("Default: 0.9 for adam, 0 for sgd.")] = None,
+    weight_decay: Annotated[Amount, steps_("Default: 0.01 for adamw, else 0.")] = None,
+    clip_norm: Annotated[Amount, steps_("The gradient's greatest length.")] = None,
+    freeze: Annotated[Texts, weights_("Keep these weights as they are.", metavar="GLOB")] = None,
+    only: Annotated[Texts, weights_("Train only these weights.", metavar="GLOB")] = None,
+    lora: Annotated[Count, weights_("Train adapters of this rank.", metavar="RANK")] = None,
+    lora_alpha: Annotated[Amount, weights_("Default: twice the rank.")] = None,
+    lora_targets: Annotated[
+        Texts, weights_("Default: each layer's matrix.", metavar="GLOB")
     ] = None,
-    class_axis: Annotated[
-        int | None, typer.Option(help="For cross-entropy. Default: told from the model and data.")
-    ] = None,
+    save_every: Annotated[Count, saving_("In steps. Default: every ten minutes.")] = None,
+    resume: Annotated[bool, saving_("Go on from the last checkpoint.", "--resume")] = False,
+    precision: Annotated[str, speed_("Of the products.", metavar="f32|bf16|f16")] = "f32",
+    checkpoint_activations: Annotated[
+        bool, speed_("Compute activations again, to keep fewer.", "--checkpoint-activations")
+    ] = False,
+    devices: Annotated[Count, speed_("Share each batch among this many.")] = None,
+    shard_weights: Annotated[bool, speed_("Share the weights too.", "--shard-weights")] = False,
+    coordinator: Annotated[Text, speed_("Where process 0 listens.", metavar="HOST:PORT")] = None,
+    processes: Annotated[Count, speed_("How many take part.")] = None,
+    process_id: Annotated[Count, speed_("Which this is, from 0.")] = None,
     seed: Seed = 0,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
     """Train a model, and save the result as a new folder."""
-    from eshkol_port.files.arrays import read_npz
-    from eshkol_port.model.folder import check_target
+    import jax
 
-    check_target(output, force=force)
-    model, arrays = open_checked(folder, allow), read_npz(data)
-    with quietly(), progress_bar("step") as update:
-        training = eshkol_port.train(
-            model,
-            arrays,
-            loss=loss,
-            optimizer=optimizer,
-            learning_rate=lr,
-            steps=steps,
-            schedule=schedule,
-            warmup=warmup,
-            momentum=momentum,
-            weight_decay=weight_decay,
-            clip_norm=clip_norm,
-            batch_size=batch_size,
-            loss_on=loss_on,
-            class_axis=class_axis,
-            seed=seed,
-            progress=lambda step, value: update(step, steps, f"loss {value:.5g}"),
+    from eshkol_port.model.folder import check_target
+    from eshkol_port.training.checkpoints import RunFolder
+    from eshkol_port.training.options import Options
+    from eshkol_port.training.run import Interrupted
+
+    options = {k: x for k, x in context.params.items() if k in Options.__annotations__ and x != ()}
+    with suppress(ValueError, TypeError):
+        options["validation"] = float(validation)  # type: ignore[arg-type]
+    named = output if output.name not in ("", "..") else output.resolve()
+    run = RunFolder(named.with_name(f"{named.name}.run"), writes=not process_id)
+    run.require_own()
+    replaces = force or (resume and bool(run.checkpoints()))
+    if run.writes:
+        check_target(output, force=replaces)
+    with joined(devices, coordinator, processes, process_id):
+        # Weights that no one device can hold wait in the host's memory.
+        with (
+            jax.default_device(jax.local_devices(backend="cpu")[0])
+            if shard_weights
+            else nullcontext()
+        ):
+            model = _adapted(open_checked(folder, allow), lora, lora_alpha, lora_targets)
+        try:
+            with quietly(), progress_bar("step") as update:
+                training = eshkol_port.train(
+                    model,
+                    data,
+                    **options,
+                    run_folder=run.path,
+                    progress=lambda step, total, value: update(step, total, f"loss {value:.5g}"),
+                )
+        except Interrupted as stop:
+            tell(f"Stopped, and saved {stop.checkpoint}. Run the same command with --resume.")
+            raise typer.Exit(INTERRUPTED) from None
+        except EshkolError:
+            if run.writes and not run.checkpoints():
+                run.clear()
+            raise
+    if run.writes:
+        _write(training, output, run, force=replaces, keeps_run=bool(save_every or resume))
+
+
+def _adapted(model: Model, rank: int | None, alpha: float | None, targets: Texts) -> Model:
+    if rank is not None:
+        return __import__("eshkol_port.training.adapting").training.adapting.lora(
+            model, rank=rank, alpha=alpha, target_modules=targets or ()
         )
-    training.model.save(output, force=force)
+    if alpha is not None or targets:
+        raise EshkolError("usage", "--lora-alpha and --lora-targets need --lora RANK")
+    return model
+
+
+def _write(
+    training: Training, output: Path, run: RunFolder, *, force: bool, keeps_run: bool
+) -> None:
+    from eshkol_port.model.folder import write_folder
+    from eshkol_port.training.checkpoints import LOG_FILE, PLOT_FILE
+
+    extras = [run.path / LOG_FILE, run.path / PLOT_FILE]
+    write_folder(training.model._port(), output, force=force, extras=extras)
+    if not keeps_run:
+        run.clear()
     for text in training.notes:
         note(text)
     examples = counted(training.measured_examples, "training example")
     show(f"Loss on {examples}: {training.loss_before:.5g} -> {training.loss_after:.5g}")
-    show(f"Wrote {output} after {counted(steps, 'step')}.")
+    if training.validation:
+        show(f"Validation: {', '.join(f'{k} {x:.5g}' for k, x in training.validation.items())}")
+    show(f"Wrote {output} after {counted(len(training.losses), 'step')}.")

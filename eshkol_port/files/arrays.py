@@ -34,6 +34,11 @@ _FLOAT8 = {
 }
 
 
+def bytes_of(array: Any) -> memoryview:
+    """Return the elements in order, without a copy if they lie so."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     head = head_of(path)
     if head.startswith(b"\x93NUMPY"):

@@ -17,6 +17,7 @@ from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port import registry
 from eshkol_port.files.arrays import read_types
 from eshkol_port.model import folder, paths
+from eshkol_port.model.adapters import parted
 from eshkol_port.model.declarations import settle_weights
 from eshkol_port.model.port import Port
 from eshkol_port.model.program import Sources, forward_of
@@ -50,7 +51,8 @@ def _forward_tried(
         module = sources.interpreter.load(sources.main)
         try:
             forward = forward_of(module)
-            weights, _ = settle_weights(stored, sources.interpreter.weights)
+            declarations = sources.interpreter.weights
+            weights, _ = settle_weights(parted(stored, declarations)[0], declarations)
         except EshkolError as error:
             if not checker.findings.of("error"):
                 is_definite = error.code in ("model", "weights")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -17,16 +17,20 @@ from eshkol_lang.tensors.abstract import ARRAYS
 from eshkol_lang.tensors.sizes import show_shape
 
 
+def paths_of(declaration: Declaration, weights: Iterable[str]) -> list[str]:
+    path = declaration.path
+    return [each for each in weights if fnmatchcase(each, path)] if "*" in path else [path]
+
+
 def settle_weights(
     stored: Mapping[str, Any], declarations: Sequence[Declaration]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Return every weight, the new ones included, and each one's role. A later role wins."""
     weights, declared = dict(stored), {}
     for declaration in declarations:
-        path, shape = declaration.path, declaration.shape
-        paths = [p for p in weights if fnmatchcase(p, path)] if "*" in path else [path]
-        if not paths:
-            raise _error(declaration, f"no weight matches {path}")
+        shape = declaration.shape
+        if not (paths := paths_of(declaration, weights)):
+            raise _error(declaration, f"no weight matches {declaration.path}")
         for path in paths:
             if path not in weights:
                 weights[path] = _initial(declaration, stored)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +69,8 @@ def _is_cache_blob(path: Path, home: Path) -> bool:
     return home.name == "blobs" and path.resolve().parent == home
 
 
-def write_folder(port: Port, folder: Path, *, force: bool) -> None:
-    """Write the folder whole or not at all. The user's other files in it are kept."""
+def write_folder(port: Port, folder: Path, *, force: bool, extras: Sequence[Path] = ()) -> None:
+    """Write the folder whole or not at all, with copies of `extras`. Its other files are kept."""
     with output.new_folder(folder, force=force, replaceable=is_model_folder) as draft:
         if folder.is_dir():
             ours = {PROVENANCE_FILE, WEIGHTS_FILE, *port.sources}
@@ -85,12 +85,20 @@ def write_folder(port: Port, folder: Path, *, force: bool) -> None:
                     if Path(inside, name).relative_to(folder).as_posix() in ours
                 ],
             )
-        for name, text in port.sources.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_text(text, encoding="utf-8", newline="\n")
-        write_safetensors(draft / WEIGHTS_FILE, port.weights)
-        document = json.dumps(_to_json(port.provenance, folder), indent=2)
-        (draft / PROVENANCE_FILE).write_text(document + "\n", encoding="utf-8", newline="\n")
+        fill_folder(port, draft, folder)
+        for path in extras:
+            (draft / path.name).unlink(missing_ok=True)
+            shutil.copyfile(path, draft / path.name)
+
+
+def fill_folder(port: Port, draft: Path, folder: Path) -> None:
+    """Write a model's files in `draft`, which will become `folder`."""
+    for name, text in port.sources.items():
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        (draft / name).write_text(text, encoding="utf-8", newline="\n")
+    write_safetensors(draft / WEIGHTS_FILE, port.weights)
+    document = json.dumps(_to_json(port.provenance, folder), indent=2)
+    (draft / PROVENANCE_FILE).write_text(document + "\n", encoding="utf-8", newline="\n")
 
 
 def _to_json(provenance: Provenance, folder: Path) -> dict[str, Any]:

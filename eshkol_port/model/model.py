@@ -25,6 +25,7 @@ from eshkol_port import registry
 from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
 from eshkol_port.model import folder, paths
+from eshkol_port.model.adapters import Adapters, parted
 from eshkol_port.model.checking import equations_of
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
@@ -96,13 +97,18 @@ class Model:
 
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
-        self._seeds = itertools.count()
+        self._seeds, self._home, self._allow = itertools.count(), home, allow
         self._guessed_roles, self._notes = port.guessed_roles, port.notes
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
-            weights, self._roles = settle_weights(port.weights, self._program.declarations)
-            self._constraints = Constraints(self._program.declarations, weights)
-            weights = self._constraints.projected(weights, [*weights.keys() - port.weights.keys()])
+            declarations = self._program.declarations
+            stored, changes = parted(port.weights, declarations)
+            weights, self._plain_roles = settle_weights(stored, declarations)
+            self._constraints = Constraints(declarations, weights)
+            weights = self._constraints.projected(weights, [*weights.keys() - stored.keys()])
+            self._program.adapters = adapters = Adapters(declarations, weights)
+            weights |= adapters.settled(weights, changes)
+            self._roles = adapters.roles(self._plain_roles)
             self._weights = {path: jnp.asarray(array) for path, array in weights.items()}
         paths.as_pytree(self._weights)  # Refuses paths that cannot nest.
 
@@ -176,11 +182,14 @@ class Model:
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write a model folder. With `force`, replace the model that is there."""
+        folder.write_folder(self._port(), as_path("the folder", path), force=force)
+
+    def _port(self) -> Port:
         port = Port(self._sources, self._weights, self._provenance)
-        if port.provenance.equations is None:
-            equations = equations_of(port) if self._program.has_named_sizes() else ()
-            port = replace(port, provenance=replace(port.provenance, equations=equations))
-        folder.write_folder(port, as_path("the folder", path), force=force)
+        if port.provenance.equations is not None:
+            return port
+        equations = equations_of(port) if self._program.has_named_sizes() else ()
+        return replace(port, provenance=replace(port.provenance, equations=equations))
 
     def export(
         self,
@@ -209,7 +218,18 @@ class Model:
         return record.cache_info().misses > 0
 
     def _as_export(self, opset: int | None = None) -> Export:
-        return Export(self._weights, self._provenance, self._record, opset)
+        merged = self._merged()
+        return Export(merged._weights, self._provenance, merged._record, opset)
+
+    def _merged(self) -> Model:
+        """Return the model with the work of its adapters in its weights. It is not for saving."""
+        if not self._program.adapters.are_among(self._weights):
+            return self
+        model = copy.copy(self)
+        with jax.enable_x64(True):
+            model._weights = self._program.adapters.merged(self._weights)
+        model._roles = self._plain_roles
+        return model
 
     def _trained(self) -> dict[str, jax.Array]:
         return {path: a for path, a in self._weights.items() if self._roles[path] == "trained"}
@@ -228,8 +248,9 @@ class Model:
         return arrays
 
     def _record(self) -> Graph:
+        merged = self._merged()
         with jax.enable_x64(True):
-            return self._program.record(self._weights, self._roles)
+            return self._program.record(merged._weights, merged._roles)
 
     @cached_property
     def _graph(self) -> Graph | None:

@@ -30,6 +30,7 @@ from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.transforms import modes
 from eshkol_port.model import paths
+from eshkol_port.model.adapters import Adapters
 from eshkol_port.model.inputs import Input
 from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.staged import Staged
@@ -101,7 +102,7 @@ class Program:
         sources = Sources(port, folder, plugins, allow)
         self._output_names = port.provenance.outputs
         self.forward = forward = forward_of(sources.interpreter.load(sources.main))
-        self.declarations = sources.interpreter.weights
+        self.declarations, self.adapters = sources.interpreter.weights, Adapters((), {})
         self._parameters = {
             name: _inputs(name, forward, port.provenance.inputs)
             for name in forward.code.required[1:]
@@ -124,7 +125,8 @@ class Program:
         arguments = [self._argument(name, inputs) for name in self._parameters]
         site.span = self.forward.code.span
         with nullcontext() if "training" in modes.current() else random.generating(key):
-            result = machine.call(self.forward, paths.as_record(weights), *arguments)
+            p = paths.as_record(self.adapters.merged(weights))
+            result = machine.call(self.forward, p, *arguments)
         if not (named := self._named(result)):
             raise self._bad_result("forward returns no output")
         return OrderedDict((name, self._array(name, value)) for name, value in named)

@@ -12,7 +12,7 @@ from eshkol_lang import places
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import concrete
-from eshkol_lang.transforms import modes
+from eshkol_lang.transforms import modes, precision
 
 
 def _holds_strings(tree: Any) -> bool:
@@ -25,7 +25,7 @@ class Staged:
     def __init__(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> None:
         self.function, self._donates = function, bool(donate)
         self._verdicts: dict[frozenset[modes.Mode], places.TraceStopped] = {}
-        # The first argument is for the cache key: widening and differentiating change the trace.
+        # The first argument is for the cache key: precision and differentiating change the trace.
         self._compiled = jax.jit(
             lambda _, *arguments: self._traced(*arguments),
             static_argnums=0,
@@ -62,9 +62,8 @@ class Staged:
         with modes.differentiating(mode) if tracers else nullcontext():
             if self.stopped is None and not _holds_strings(arguments):
                 try:
-                    return self._compiled(
-                        (dtypes.in_effect(dtypes.F32), modes.current()), *arguments
-                    )
+                    key = dtypes.in_effect(dtypes.F32), precision.in_force(), modes.current()
+                    return self._compiled(key, *arguments)
                 except places.TraceStopped as stop:
                     self._verdicts[modes.current()] = stop
             if not has_values:

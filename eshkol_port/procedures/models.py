@@ -12,6 +12,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import PARENT, Frame, Procedure, Step
 from eshkol_lang.evaluator.procedures import Library, Primitive, Transformed, wrong_count
 from eshkol_lang.evaluator.scope import Restricted
+from eshkol_lang.library import elements
 from eshkol_lang.library.standard import BuiltinModule
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
@@ -41,6 +42,8 @@ def _call(k: Frame, forward: Procedure, inputs: Sequence[Any], model: Model, wei
             next(iter(result.fields.values())) if is_single else result, frame[PARENT]
         )
 
+    if adapters := model._program.adapters:
+        weights = paths.as_record(adapters.merged(_arrays(model, weights)))
     return forward.enter([weights, *inputs], machine.push(k, unwrap))
 
 
@@ -49,8 +52,20 @@ def model_of(procedure: Any) -> Model | None:
     if not (isinstance(procedure, Transformed) and procedure.act is _call):
         return None
     model, weights = procedure.settings
-    arrays = dict(zip(_paths(model), (leaf.array for leaf in trees.walk(weights)), strict=True))
+    arrays = _arrays(model, weights)
     return model.with_params({path: arrays[path] for path in model._trained()})
+
+
+def assign_weights(procedure: Any, model: Model) -> None:
+    """Make the loaded model `procedure` be `model`, which differs only in its numbers."""
+    weights = procedure.settings[1]
+    for path, tensor in zip(_paths(model), trees.walk(weights), strict=True):
+        elements.assign("train", tensor, model._weights[path])
+    procedure.settings[0]._provenance = model._provenance
+
+
+def _arrays(model: Model, weights: Any) -> dict[str, Any]:
+    return dict(zip(_paths(model), (leaf.array for leaf in trees.walk(weights)), strict=True))
 
 
 def _paths(model: Model) -> list[str]:

@@ -10,6 +10,7 @@ from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.tensors.sizes import Shape, show_shape
+from eshkol_port.data.table import TARGET, Table
 
 _ROUNDING = 1e-2  # Enough for bfloat16.
 _FEATURE_AXES = {ops.linear: -1, ops.conv: 1, ops.conv_transpose: 1}
@@ -21,17 +22,16 @@ def sums_to_one(array: np.ndarray, axis: int) -> np.ndarray:
 
 
 def find_class_axis(
-    output: np.ndarray, target: np.ndarray, named: int | None, graph: Graph | None, name: str
+    output: np.ndarray, table: Table, named: int | None, graph: Graph | None, name: str
 ) -> int:
-    """Return the one axis that the evidence allows, having checked every target against it.
+    """Return the one axis that the evidence allows.
 
-    `output` is the value of the graph's output `name` for one batch. `target` has every example.
+    `output` is the value of the graph's output `name` for one batch, and `table` has examples.
     """
+    target = table.columns[TARGET]
     axes = _axes_that_fit(output.shape, target.shape, named)
     if target.ndim == output.ndim:
-        axes = _axes_of_shares(target, axes)
-    else:
-        _check_labels(target, output.shape[axes[0]])  # Axes that fit alike have one size.
+        axes = _axes_of_shares(table, axes)
     for likely in _evidence(output, graph, name):
         axes = [axis for axis in axes if axis in likely] or axes
     if len(axes) > 1:
@@ -64,27 +64,29 @@ def _axes_that_fit(
     )
 
 
-def _axes_of_shares(target: np.ndarray, axes: list[int]) -> list[int]:
-    valid = {axis: sums_to_one(target, axis) for axis in axes}
+def _axes_of_shares(table: Table, axes: list[int]) -> list[int]:
+    valid = {axis: sums_to_one(table.columns[TARGET], axis) for axis in axes}
     if fitting := [axis for axis in axes if valid[axis].all()]:
         return fitting
     axis = max(axes, key=lambda axis: valid[axis].mean())
     raise EshkolError(
         "data",
-        f"row {np.argwhere(~valid[axis])[0, 0]} of target does not hold probabilities that sum"
-        f" to 1 along axis {axis}",
+        f"{table.place(np.argwhere(~valid[axis])[0, 0], TARGET)} does not hold probabilities that"
+        f" sum to 1 along axis {axis}",
         hint="a target of the output's shape is one-hot, or has a share for each class",
     )
 
 
-def _check_labels(target: np.ndarray, classes: int) -> None:
-    labels = target.astype(float)
-    bad = np.argwhere((labels < 0) | (labels >= classes) | (labels != np.floor(labels)))
-    if len(bad):
+def check_classes(table: Table, output: tuple[int, ...], axis: int) -> None:
+    """Refuse the first target that does not fit the classes along `axis` of an output."""
+    classes = output[axis]
+    if table.columns[TARGET].ndim == len(output):
+        _axes_of_shares(table, [axis])
+    elif found := table.first(TARGET, lambda x: (x < 0) | (x >= classes) | (x % 1 != 0)):
         raise EshkolError(
             "data",
-            f"the label {target[tuple(bad[0])]} in row {bad[0, 0]} of target is not one of the"
-            f" output's classes, 0 to {classes - 1}",
+            f"the label {found[0]} in {found[1]} is not one of the output's classes,"
+            f" 0 to {classes - 1}",
             hint="correct that example, or remove it",
         )
 

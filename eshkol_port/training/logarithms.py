@@ -1,4 +1,4 @@
-"""The exact logarithm of a softmax's result, which itself may have underflowed to 0."""
+"""The exact scores behind probabilities, which themselves may have rounded to 0 or 1."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from eshkol_lang import ops
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.op import Call, execute, observing
+from eshkol_lang.tensors.op import Call, Op, execute, observing
 
 # Each element of the result is an element of `x`, so these commute with the logarithm.
 _MOVE_ELEMENTS = {
@@ -16,24 +16,25 @@ _MOVE_ELEMENTS = {
 }
 
 
-def logarithm_of(compute: Callable[[], Any]) -> Any | None:
-    """Return the logarithm of what `compute` returns, if its elements come from a softmax."""
-    follower = _Follower()
+def scores_behind(last: Op, compute: Callable[[], Any]) -> Any | None:
+    """If what `compute` returns comes from `last`, return softmax's logs or sigmoid's logits."""
+    follower = _Follower(last)
     with observing(follower):
         result = compute()
     return follower.logarithm(result)
 
 
 class _Follower:
-    """Remembers the calls that lead on from a softmax."""
+    """Remembers the calls that lead on from the op `last`."""
 
-    def __init__(self) -> None:
+    def __init__(self, last: Op) -> None:
+        self._last = last
         # An entry holds its result, so that no other array can get the same id.
         self._made: dict[int, tuple[Any, Call]] = {}
 
     def __call__(self, call: Call, result: Any) -> None:
         moves = call.op in _MOVE_ELEMENTS or (call.op is ops.cast and dtypes.is_float(result.dtype))
-        if call.op is ops.softmax or (moves and id(call["x"]) in self._made):
+        if call.op is self._last or (moves and id(call["x"]) in self._made):
             self._made.setdefault(id(result), (result, call))
 
     def logarithm(self, array: Any) -> Any | None:
@@ -41,7 +42,8 @@ class _Follower:
             return None
         _, call = self._made[id(array)]
         x = call["x"]
-        if call.op is ops.softmax:
-            return ops.log_softmax(x.astype(dtypes.accumulator(x.dtype)), call["axis"])
+        if call.op is self._last:
+            wide = ops.cast(x, dtypes.accumulator(x.dtype))
+            return ops.log_softmax(wide, call["axis"]) if call.op is ops.softmax else wide
         logs = self.logarithm(x)
         return logs if call.op is ops.cast else execute(Call(call.op, call.arguments | {"x": logs}))

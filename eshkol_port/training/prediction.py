@@ -10,8 +10,9 @@ import jax
 from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.containers import Container
+from eshkol_lang.tensors.op import Op
 from eshkol_port.model.model import Model
-from eshkol_port.training.logarithms import logarithm_of
+from eshkol_port.training.logarithms import scores_behind
 
 Arrays = Mapping[str, Any]
 
@@ -32,10 +33,10 @@ class Prediction:
     def __call__(self, weights: Arrays, inputs: Arrays) -> Any:
         return self._over_batch(lambda inputs: self._output(weights, inputs), inputs)
 
-    def logarithm(self, weights: Arrays, inputs: Arrays) -> Any | None:
-        """Return the output's logarithm, or None unless the model ends in softmax."""
-        return self._over_batch(
-            lambda inputs: logarithm_of(lambda: self._output(weights, inputs)), inputs
+    def before(self, last: Op) -> Callable[[Arrays, Arrays], Any | None]:
+        """Return what gives the scores behind the output, or None unless the op `last` makes it."""
+        return lambda weights, inputs: self._over_batch(
+            lambda inputs: scores_behind(last, lambda: self._output(weights, inputs)), inputs
         )
 
     def _output(self, weights: Arrays, inputs: Arrays) -> Any:

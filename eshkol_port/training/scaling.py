@@ -19,16 +19,16 @@ class LossScale:
 
     def __init__(self) -> None:
         self.factor = _GREATEST
-        self._steps = 0
+        self.steps = 0
 
     def shrink(self) -> bool:
         """Lower the factor after an overflow, and return whether it is worth trying again."""
-        self.factor, self._steps = self.factor / _BACKOFF, 0
+        self.factor, self.steps = self.factor / _BACKOFF, 0
         return self.factor >= _LEAST
 
     def count_step(self) -> None:
-        self._steps += 1
-        if self._steps % _STEPS_BEFORE_GROWTH == 0:
+        self.steps += 1
+        if self.steps % _STEPS_BEFORE_GROWTH == 0:
             self.factor = min(2 * self.factor, _GREATEST)
 
 

@@ -28,7 +28,7 @@ class OtherModel:
             raise EshkolError("reference", f"{self.name} fails: {error.message}") from None
 
     def weights(self) -> Arrays:
-        return {path: np.asarray(array) for path, array in self._model._weights.items()}
+        return {path: np.asarray(array) for path, array in self._model._merged()._weights.items()}
 
     def intermediates(self, inputs: Arrays) -> Arrays:
         steps = enumerate(Trace(self._model, inputs).steps, 1)

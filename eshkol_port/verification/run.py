@@ -51,6 +51,7 @@ def verify(
     if the outputs agree. `progress` is told how many gradients are checked, and how many there are.
     """
     require_model(model)
+    model = model._merged()
     options = Options(inputs, gradients, depths, tolerance, gradient_tolerance, seed, progress)
     try:
         found = references.find(model, against, reference, allow)

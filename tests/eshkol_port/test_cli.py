@@ -71,7 +71,7 @@ def test_verify_exits_1_after_an_edit_and_prints_json(cli, tiny):
         ("verify tiny --allow network", "cannot allow network"),
         (f"{TRAIN} -o tiny", "--force"),
         (f"{TRAIN} -o notes.txt/out", "cannot write notes.txt/out"),
-        ("train tiny --data partial.npz --loss mse -o out", "no array named target"),
+        ("train tiny --data partial.npz --loss mse -o out", "attention_mask"),
         ("demo -o tiny", "not empty"),
     ],
 )

@@ -31,7 +31,7 @@ def counting():
     """A model trained for 1,000 full-batch steps, and the arrays that were alive on the way."""
     alive = []
 
-    def count(step, _):
+    def count(step, *_):
         if step in (100, 1000):
             gc.collect()
             alive.append(sum(array.nbytes for array in jax.live_arrays()))

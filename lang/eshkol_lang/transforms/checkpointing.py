@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from eshkol_lang import places
 from eshkol_lang.effects.definitions import Effect, Operation
@@ -23,6 +24,35 @@ from eshkol_lang.transforms import modes, regions
 from eshkol_lang.transforms.regions import RETURN, Region
 
 
+def _in_order(compute: Callable[[], Any], awaited: Any = False) -> Any:
+    """Return the arrays of the JAX code `compute`, run only once the array `awaited` is there.
+
+    On the CPU, XLA drops its barriers before it orders the work. It would do at the start all that
+    is to be done again later, and keep the results. A branch that it cannot decide stays whole.
+    """
+    types = jax.eval_shape(compute)
+
+    def never() -> Any:
+        filling = jnp.any(awaited != 0)
+        return jax.tree.map(lambda each: jnp.full(each.shape, filling, each.dtype), types)
+
+    return jax.lax.cond(jax.lax.optimization_barrier(jnp.array(True)), compute, never)
+
+
+def made_again(compute: Callable[[], Any]) -> Any:
+    """Return the arrays of the JAX code `compute`, of which a backward pass keeps nothing."""
+    forgetful = jax.checkpoint(compute)
+    needs_order = places.is_staging() and jax.default_backend() == "cpu"
+    return _in_order(forgetful) if needs_order else forgetful()
+
+
+def after(awaited: Any, x: Any) -> Any:
+    """Return the array `x`, such that nothing is computed from it before `awaited`."""
+    if jax.default_backend() == "cpu":
+        return _in_order(lambda: x, awaited)
+    return jax.lax.optimization_barrier((awaited, x))[1]
+
+
 def _recomputed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Step:
     """What cannot be traced is run as it is, with the same values and gradients."""
     if current_handler() is execute and (modes.current() or places.is_staging()):
@@ -31,7 +61,7 @@ def _recomputed(k: Frame, procedure: Procedure, arguments: Sequence[Any]) -> Ste
         except places.TraceStopped:
             return procedure.enter(arguments, k)
         if RETURN in region.pattern:
-            arrays = as_op("checkpoint", lambda: jax.checkpoint(lambda: region.arrays())())
+            arrays = as_op("checkpoint", lambda: made_again(lambda: region.arrays()))
             outcome = regions.fill(region.pattern, arrays)
             if not regions.has_failed(outcome):  # Otherwise the code may yet handle its error.
                 return machine.give(regions.perform(outcome)[RETURN].items[1], k)

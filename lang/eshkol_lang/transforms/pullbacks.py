@@ -23,6 +23,7 @@ from eshkol_lang.tensors import dtypes, tagged
 from eshkol_lang.tensors.op import Op, current_handler, execute
 from eshkol_lang.tensors.tagged import Tagged
 from eshkol_lang.transforms import modes, trees
+from eshkol_lang.transforms.checkpointing import after
 from eshkol_lang.transforms.differentiation import one_float
 from eshkol_lang.transforms.lifting import Watched, array_of, differentiate, is_real, like
 from eshkol_lang.transforms.points import Function, Point, call_at, fitted, is_numeric, misfit
@@ -209,7 +210,4 @@ def _after(anchor: Tensor, x: Any) -> Any:
     """XLA would see that a replay repeats earlier work, and keep that work's results instead."""
     if type(x) is not Tensor or not places.is_staging() or current_handler() is not execute:
         return x
-    pair = anchor.array, x.array
-    return Tensor(
-        as_op("after", lambda: jax.lax.optimization_barrier([*map(jnp.asarray, pair)]))[1]
-    )
+    return Tensor(as_op("after", lambda: after(jnp.asarray(anchor.array), jnp.asarray(x.array))))

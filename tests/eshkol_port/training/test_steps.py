@@ -209,7 +209,7 @@ def test_a_seed_fixes_the_order_of_examples(tmp_path):
     ("target", "loss", "options", "expected"),
     [
         (Y[:5], "mse", {}, "x has 6, target has 5"),
-        (Y * np.nan, "mse", {}, r"target holds nan at \[0 0\]"),
+        (Y * np.nan, "mse", {}, "row 0 of target holds nan"),
         (normal(6, 3), "mse", {}, r"shapes \(6 2\) \(6 3\)"),
         (LABELS + 1, "cross-entropy", {}, "the label 2 in row 1 of target is not one of"),
         (LABELS / 2, "cross-entropy", {}, "the label 0.5 in row 1"),

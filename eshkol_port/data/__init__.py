@@ -1,0 +1,1 @@
+"""Examples for training: from files of many kinds, to batches of arrays."""

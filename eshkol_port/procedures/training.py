@@ -1,0 +1,73 @@
+"""The module `eshkol/training`: `train` and `lora`, for a loaded model."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any
+
+from eshkol_lang import places
+from eshkol_lang.data import Keyword, List, MutableString, Record, Symbol, Tensor
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator.machine import Procedure
+from eshkol_lang.evaluator.procedures import Library, Primitive
+from eshkol_lang.evaluator.scope import Restricted
+from eshkol_lang.library.standard import BuiltinModule
+from eshkol_lang.syntax.writer import display, mention
+from eshkol_lang.tensors import dtypes
+from eshkol_port.model.model import Model
+from eshkol_port.procedures.models import as_procedure, assign_weights, model_of
+
+library = Library()
+
+
+def _plain(value: Any) -> Any:
+    """Return an Eshkol value as a Python caller would give it."""
+    if isinstance(value, Record):
+        return {name: _plain(each) for name, each in value.fields.items()}
+    if isinstance(value, List):
+        return [*map(_plain, value)]
+    if isinstance(value, Symbol | Keyword):
+        return value.name
+    if isinstance(value, dtypes.DType):
+        return dtypes.name_of(value)
+    if isinstance(value, Fraction | MutableString):
+        return float(value) if isinstance(value, Fraction) else display(value)
+    return value.array if isinstance(value, Tensor) else value
+
+
+def _loaded(name: str, model: Any) -> Model:
+    places.before_effect(name)
+    if (ported := model_of(model)) is None:
+        message = f"{name} needs a model that was loaded, got {mention(model)}"
+        raise EshkolError("wrong-type", message, hint="get one from load-model or import-onnx")
+    return ported
+
+
+@library.define("lora")
+def _lora(model: Any, *, rank: int = 8, alpha: Any = None, target_modules: Any = None) -> Procedure:
+    """`model` with low-rank adapters, on the weights that the globs `target-modules` match."""
+    from eshkol_port.training.adapting import lora
+
+    targets = () if target_modules is None else _plain(target_modules)
+    return as_procedure(
+        lora(_loaded("lora", model), rank=rank, alpha=_plain(alpha), target_modules=targets)
+    )
+
+
+def _train(model: Any, data: Any, *options: Any) -> Procedure:
+    """Train `model` in place on a file or a record of tensors, and give it.
+
+    The options are the keywords of Python's `train`, such as `:epochs 3 :learning-rate 1e-4`.
+    """
+    from eshkol_port.training.loop import train
+
+    names, values = options[::2], options[1::2]
+    if len(names) != len(values) or not all(isinstance(each, Keyword) for each in names):
+        raise EshkolError("arity", "train takes a model, data, and then keywords with their values")
+    given = {k.name.replace("-", "_"): _plain(x) for k, x in zip(names, values, strict=True)}
+    assign_weights(model, train(_loaded("train", model), _plain(data), **given).model)
+    return model
+
+
+library["train"] = Restricted("files", Primitive("train", _train))
+module = BuiltinModule(values=library)

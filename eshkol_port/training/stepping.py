@@ -1,0 +1,223 @@
+"""The state of a run, and the compiled step that advances it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eshkol_lang import places
+from eshkol_lang.errors import EshkolError, counted
+from eshkol_lang.library import random
+from eshkol_lang.ops import sampling
+from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.transforms import modes
+from eshkol_lang.transforms.precision import computing_in
+from eshkol_port.data.examples import Batch
+from eshkol_port.model.model import Model
+from eshkol_port.model.staged import Staged
+from eshkol_port.training.blame import culprit_in
+from eshkol_port.training.objective import Objective
+from eshkol_port.training.options import Options
+from eshkol_port.training.placement import Placement
+from eshkol_port.training.recomputing import recomputed
+from eshkol_port.training.scaling import LossScale
+
+Weights = dict[str, Any]
+
+
+class NotFinite(EshkolError):
+    """The step that found this has changed nothing."""
+
+
+class _Part(NamedTuple):
+    """A batch, with its share of its step's loss, the factor of the loss, and its own number."""
+
+    batch: Batch
+    share: float
+    factor: float | None
+    number: int
+
+
+class Trainer:
+    """Weights narrower than float32 are kept in float32, or small updates would round away."""
+
+    def __init__(
+        self,
+        model: Model,
+        trained: Sequence[str],
+        objective: Objective,
+        rule: Any,
+        scale: LossScale | None,
+        placement: Placement,
+        options: Options,
+    ) -> None:
+        self.model, self.objective, self.rule, self.scale = model, objective, rule, scale
+        self.placement, self.options = placement, options
+        self.dtypes = {path: model._weights[path].dtype for path in trained}
+        self.fixed = placement.weights(
+            {p: x for p, x in model._weights.items() if p not in trained}
+        )
+        self.params = placement.weights(
+            {p: jnp.array(model._weights[p], dtypes.accumulator(t)) for p, t in self.dtypes.items()}
+        )
+        self.state = jax.jit(lambda params: placement.kept(rule.init(params)))(self.params)
+        self.steps, self.key = 0, random.key_of(options.seed % 2**64)
+        self._staged_measures = Staged(self._measures)
+        self._staged_sum = Staged(self._sum)
+        self._staged_step = Staged(self._step, donate=(0, 1))
+
+    @property
+    def interpreted(self) -> places.TraceStopped | None:
+        return self._staged_step.stopped
+
+    def _narrowed(self, params: Weights) -> Weights:
+        return {path: array.astype(self.dtypes[path]) for path, array in params.items()}
+
+    def _storable(self, params: Weights, fixed: Weights) -> Weights:
+        if all(array.dtype == self.dtypes[path] for path, array in params.items()):
+            return params
+        return self.model._constraints.storable(fixed | self._narrowed(params), params)
+
+    def _measures(self, params: Weights, fixed: Weights, batch: Batch) -> dict[str, Any]:
+        return self.objective.measures(fixed | self._narrowed(params), *batch)
+
+    @contextmanager
+    def _training(self, number: Any) -> Iterator[None]:
+        with (
+            modes.differentiating("reverse"),
+            modes.differentiating("training"),
+            random.generating(sampling.fold_in(self.key, number)),
+        ):
+            yield
+
+    def _loss(self, params: Weights, fixed: Weights, batch: Batch) -> Any:
+        weights, precision = fixed | self._narrowed(params), self.options.precision
+        with nullcontext() if precision == "f32" else computing_in(dtypes.BY_NAME[precision]):
+            scores = self.objective.scores_of(weights, batch.inputs)
+        return self.objective.loss_of(scores, batch.target)
+
+    def _sum(self, params: Weights, fixed: Weights, part: _Part, earlier: Any) -> Any:
+        """Return the loss and the gradients of a step so far."""
+
+        def loss_of(params: Weights) -> Any:
+            with self._training(part.number):
+                return failures.collect(lambda: self._loss(params, fixed, part.batch) * part.share)
+
+        def scaled(params: Weights) -> Any:
+            is_cut = self.options.checkpoint_activations and places.is_staging()
+            loss, failure = recomputed(loss_of, params) if is_cut else loss_of(params)
+            return loss if part.factor is None else loss * part.factor, (loss, failure)
+
+        gradients, (loss, failure) = jax.grad(scaled, has_aux=True)(params)
+        failures.report(failure)
+        own = loss, self.placement.kept(gradients)
+        return own if earlier is None else jax.tree.map(jnp.add, earlier, own)
+
+    def _step(self, params: Weights, state: Any, fixed: Weights, part: _Part, earlier: Any) -> Any:
+        """A step whose loss or gradient is not finite is not taken."""
+        loss, gradients = self._sum(params, fixed, part, earlier)
+        if part.factor is not None:
+            gradients = {path: each / part.factor for path, each in gradients.items()}
+        length = jnp.sqrt(sum(jnp.vdot(each, each) for each in gradients.values()))
+        updates, after = self.rule.update(gradients, state, params)
+        moved = {path: x + updates[path].astype(x.dtype) for path, x in params.items()}
+        choose = partial(jnp.where, jnp.isfinite(loss) & jnp.isfinite(length))
+        chosen = jax.tree.map(choose, (self._storable(moved, fixed), after), (params, state))
+        return *self.placement.kept(chosen), loss, length
+
+    def step(self, batches: Sequence[Batch]) -> tuple[float, float]:
+        """Take one step on the batches together. Return their loss, and its gradient's length."""
+        while True:
+            *first, last = parts = self._parts(batches)
+            earlier = None
+            for part in first:
+                earlier = self._staged_sum(self.params, self.fixed, part, earlier)
+            self.params, self.state, loss, length = self._staged_step(
+                self.params, self.state, self.fixed, last, earlier
+            )
+            loss, length = float(loss), float(length)
+            if np.isfinite(loss) and np.isfinite(length):
+                break
+            if not (np.isfinite(loss) and self.scale and self.scale.shrink()):
+                subject = "a gradient" if np.isfinite(loss) else "the loss"
+                raise self._not_finite(
+                    subject, zip(batches, (x.number for x in parts), strict=True)
+                )
+        if self.scale:
+            self.scale.count_step()
+        self.steps += 1
+        return loss, length
+
+    def _parts(self, batches: Sequence[Batch]) -> list[_Part]:
+        counts = [self.objective.count(batch.target) for batch in batches]
+        factor, start = self.scale.factor if self.scale else None, self.steps * len(batches)
+        return [
+            _Part(self.placement.batch(batch), count / (sum(counts) or 1), factor, start + n)
+            for n, (batch, count) in enumerate(zip(batches, counts, strict=True))
+        ]
+
+    def measure(self, batches: Iterable[Batch]) -> dict[str, float]:
+        """Return the mean loss and metrics, without dropout and in the model's own precision."""
+        totals, total = dict[str, float](), 0
+        for batch in batches:
+            found = self._staged_measures(self.params, self.fixed, self.placement.batch(batch))
+            if not np.isfinite(float(found["loss"])):
+                raise self._not_finite("the loss", [(batch, None)])
+            total += (count := self.objective.count(batch.target))
+            totals = {name: totals.get(name, 0) + count * float(x) for name, x in found.items()}
+        return {name: each / (total or 1) for name, each in totals.items()}
+
+    def snapshot(self) -> tuple[Weights, list[Any]]:
+        """Return a copy of the weights that train, and of the optimizer's state."""
+        return self.placement.gathered((self.params, jax.tree.leaves(self.state)))
+
+    def restore(self, params: Weights, state: Sequence[Any]) -> None:
+        tree = params, jax.tree.unflatten(jax.tree.structure(self.state), state)
+        self.params, self.state = self.placement.weights(jax.tree.map(jnp.array, tree))
+
+    def result(self, params: Weights, steps: int, metadata: Mapping[str, str]) -> Model:
+        """Return the model that has the weights of a snapshot."""
+        fixed = {p: x for p, x in self.model._weights.items() if p not in params}
+        stored = self._narrowed(self._storable(params, fixed))
+        for path, array in stored.items():
+            if not np.isfinite(array).all():
+                raise self._not_finite(f"the weight {path}", ())
+        model, before = (
+            self.model.with_params(self.model._trained() | stored),
+            self.model._provenance,
+        )
+        model._provenance = replace(
+            before,
+            trained_steps=before.trained_steps + steps,
+            metadata={**before.metadata, **metadata},
+        )
+        return model
+
+    def _not_finite(self, subject: str, batches: Iterable[tuple[Batch, int | None]]) -> NotFinite:
+        params = jax.tree.map(jnp.asarray, self.placement.gathered(self.params))
+        fixed = {p: x for p, x in self.model._weights.items() if p not in params}
+
+        def loss_of(batch: Batch, number: int | None) -> Any:
+            if number is None:
+                return self._measures(params, fixed, batch)["loss"]
+            with self._training(number):
+                return self._loss(params, fixed, batch)
+
+        found = (culprit_in(partial(loss_of, *each), [*params.values()]) for each in batches)
+        culprit = next(filter(None, found), None)
+        message = (
+            f"{subject} is not finite after {counted(self.steps, 'step')}, so training stopped"
+        )
+        return NotFinite(
+            "training",
+            f"{message}: first, {culprit.description}" if culprit else message,
+            span=culprit and culprit.span,
+            hint="lower --lr" if self.steps else "run the model on the data to see its outputs",
+        )
