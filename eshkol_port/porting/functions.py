@@ -13,6 +13,7 @@ from eshkol_lang import ops
 from eshkol_lang.graph.extents import Extent, Extents, Recipe, Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.attention import attention
+from eshkol_lang.ops.quantization import qdq_conv, qdq_linear
 from eshkol_lang.syntax.forms import Atom, Form
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
@@ -29,7 +30,7 @@ from eshkol_port.porting.steps import Block, Path, Run, Step, nodes_in
 from eshkol_port.porting.templates import Site
 
 _MOST_NAMED_PARTS = 4
-_LAYERS = (ops.linear, ops.conv)
+_LAYERS = (ops.linear, ops.conv, qdq_linear, qdq_conv)
 
 
 @dataclass(frozen=True)

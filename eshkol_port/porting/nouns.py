@@ -10,6 +10,7 @@ from eshkol_lang.graph import control
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.attention import attention, rotary
+from eshkol_lang.ops.quantization import qdq_conv, qdq_gather, qdq_linear
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.layers import ACTIVATIONS, NORMS, ROLES, memory_of, projection
@@ -33,6 +34,9 @@ _NOUNS = {
     ops.conv: "hidden",
     ops.conv_transpose: "hidden",
     ops.gather: "rows",
+    qdq_linear: "projected",
+    qdq_conv: "hidden",
+    qdq_gather: "rows",
     ops.arange: "positions",
     ops.concat: "joined",
     ops.split: "part",

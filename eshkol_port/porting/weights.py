@@ -88,7 +88,7 @@ def absorb_transposes(graph: Graph) -> None:
     """Store a matrix transposed if that is the only way in which it is read."""
     users, absorbed = graph.users(), set()
     for node in graph.nodes:
-        if _transposes_matrix(node) and (stored := node.call["x"]) in graph.weights:
+        if transposes_matrix(node) and (stored := node.call["x"]) in graph.weights:
             assert isinstance(node.result, Abstract)
             if users[stored] == [node] and graph.weights[stored].axes is None:
                 old = graph.weights.pop(stored)
@@ -97,7 +97,7 @@ def absorb_transposes(graph: Graph) -> None:
     graph.nodes = [node for node in graph.nodes if node not in absorbed]
 
 
-def _transposes_matrix(node: Node) -> bool:
+def transposes_matrix(node: Node) -> bool:
     if node.op not in (ops.permute, ops.transpose) or node.call["x"].ndim != 2:
         return False
     if node.op is ops.permute:

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eshkol_lang import ops
 from eshkol_lang.ops import quantization
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import concrete
@@ -25,7 +26,7 @@ from eshkol_port.verification import values
 from eshkol_port.verification.pool import Pool
 from eshkol_port.verification.runs import Runs, parted
 
-_SENSITIVE = {*quantization.ROUNDING, quantization.round_to}
+_SENSITIVE = {*quantization.ROUNDING, quantization.round_to, ops.fake_quantize}
 _REQUANTIZING = quantization.quantized_matmul, quantization.quantized_conv
 
 

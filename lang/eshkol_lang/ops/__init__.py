@@ -79,6 +79,7 @@ from eshkol_lang.ops.elementwise import (
     tanh,
     where,
 )
+from eshkol_lang.ops.fake_quantization import fake_quantize
 from eshkol_lang.ops.indexing import (
     gather,
     gather_nd,
