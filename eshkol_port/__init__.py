@@ -7,16 +7,28 @@ from eshkol_port._lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from eshkol_port.model.model import Model, import_model, load
+    from eshkol_port.quantizing.run import quantize
     from eshkol_port.training.loop import Training, train
     from eshkol_port.verification.report import Report
     from eshkol_port.verification.run import verify
 
-__all__ = ["EshkolError", "Model", "Report", "Training", "import_model", "load", "train", "verify"]
+__all__ = [
+    "EshkolError",
+    "Model",
+    "Report",
+    "Training",
+    "import_model",
+    "load",
+    "quantize",
+    "train",
+    "verify",
+]
 
 __getattr__ = lazy_attributes(
     __name__,
     {
         "eshkol_port.model.model": ["Model", "import_model", "load"],
+        "eshkol_port.quantizing.run": ["quantize"],
         "eshkol_port.training.loop": ["Training", "train"],
         "eshkol_port.verification.report": ["Report"],
         "eshkol_port.verification.run": ["verify"],

@@ -11,7 +11,7 @@ import typer
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli import check, convert, describe, fmt, repl, run, train, verify
+from eshkol_port.cli import check, convert, describe, fmt, quantize, repl, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -20,6 +20,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "check": check.check,
     "verify": verify.verify,
     "train": train.train,
+    "quantize": quantize.quantize,
     "export": convert.export,
     "repl": repl.repl,
     "fmt": fmt.fmt,

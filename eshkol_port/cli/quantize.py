@@ -1,0 +1,85 @@
+"""`quantize`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import eshkol_port
+from eshkol_lang.errors import EshkolError
+from eshkol_port import registry
+from eshkol_port.cli.options import Allow, Folder, Force, flag, open_checked
+from eshkol_port.cli.terminal import note, quietly, show
+from eshkol_port.quantizing.notes import without_warnings
+
+if TYPE_CHECKING:
+    from eshkol_port import Model
+
+
+def quantize(
+    folder: Folder,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="A new folder, or an .onnx file.")
+    ],
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DATA.npz", help="Typical inputs, to round activations too."),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="minmax|percentile|mse", help="How to find their ranges.")
+    ] = "minmax",
+    per_tensor: Annotated[
+        bool, flag("--per-tensor", "One scale for a weight, and not one for each channel.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Weights to leave. May be repeated.")
+    ] = None,
+    force: Force = False,
+    allow: Allow = "",
+) -> None:
+    """Store a model's weights in 8 bits, and with data, round its activations."""
+    from eshkol_port.quantizing.change import changes
+
+    is_file = output.suffix.lower() == ".onnx"
+    _check_output(output, folder, is_file, force)
+    model = open_checked(folder, allow, for_every_size=True)
+    with quietly(), without_warnings():
+        quantized = eshkol_port.quantize(
+            model, data, method=method, per_channel=not per_tensor, exclude=exclude or ()
+        )
+        moved = changes(model, quantized, data) if data else {}
+        (quantized.export if is_file else quantized.save)(output, force=force)
+    for text in quantized._notes:
+        note(text)
+    if not data:
+        note("without --data, only weights are quantised, and the outputs' change is not measured")
+    before, after = _bytes(model), _bytes(quantized)
+    sizes = f"from {_shown(before)} to {_shown(after)}, {after / before:.2f} times their size"
+    show(f"Wrote {output}: the weights went {sizes}.")
+    for name, change in moved.items():
+        show(f"On {data}, {name} {change}.")
+
+
+def _check_output(output: Path, source: Path, is_file: bool, force: bool) -> None:
+    from eshkol_port.files.output import check_file
+    from eshkol_port.model.folder import check_target
+
+    formats = {suffix for x in registry.installed().all("exporter") for suffix in x.suffixes}
+    if not is_file and output.suffix.lower() in formats:
+        message = f"quantize writes a model folder or an .onnx file, and not {output.name}"
+        raise EshkolError("output", message, hint="write a folder, and export that")
+    if output.resolve() == source.resolve():
+        message = f"writing to {output} would lose its floats and its source"
+        raise EshkolError("output", message, hint="choose another name")
+    (check_file if is_file else check_target)(output, force=force)
+
+
+def _bytes(model: Model) -> int:
+    return sum(array.nbytes for array in model._weights.values())
+
+
+def _shown(size: int) -> str:
+    unit, name = (10**6, "MB") if size >= 10**6 else (10**3, "kB")
+    return f"{size / unit:,.1f} {name}"
