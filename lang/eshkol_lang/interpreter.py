@@ -14,7 +14,8 @@ from eshkol_lang.effects import stack
 from eshkol_lang.errors import EshkolError, Source, Span, did_you_mean, site
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.modules import defines_main, exports, run_forms
-from eshkol_lang.evaluator.scope import Binding, Cell, Module
+from eshkol_lang.evaluator.procedures import OpProcedure
+from eshkol_lang.evaluator.scope import Binding, Cell, Module, Widened
 from eshkol_lang.library import random, standard
 from eshkol_lang.library.scheme.port_kinds import (
     CURRENT_ERROR,
@@ -127,7 +128,19 @@ class Interpreter:
         """Import what the module `name` provides, loading it if this is the first time."""
         provided = self.exports_of(name, requirer.source)
         requirer.required.update([] if prefix else [name])
+        provided = provided if prefix else provided | self._widened(provided)
         requirer.adopt({prefix + each: binding for each, binding in provided.items()})
+
+    def _widened(self, provided: Mapping[str, Binding]) -> dict[str, Binding]:
+        found: dict[str, Binding] = {}
+        for name in provided.keys() & (self.host.eshkol_prelude() if self.host else ()):
+            value = getattr(provided[name], "value", None)
+            if isinstance(value, OpProcedure):
+                wider = self.preloaded(name)
+                found |= (
+                    {name: wider} if isinstance(wider, Widened) and wider.op is value.op else {}
+                )
+        return found
 
     def include(self, path: str, includer: Source) -> list[Form]:
         """Return the forms of the file that `includer` names, found as a module would be."""

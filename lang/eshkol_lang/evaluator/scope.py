@@ -67,6 +67,13 @@ class Contextual:
 
 
 @dataclass(frozen=True, eq=False)
+class Widened(Contextual):
+    """A name in a plugin's prelude that does all that `op` does. Requiring the op keeps it."""
+
+    op: object
+
+
+@dataclass(frozen=True, eq=False)
 class Restricted:
     """A value that only source with the permission `needs` may name.
 
