@@ -12,7 +12,7 @@ import numpy as np
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.graph import Graph
-from eshkol_lang.ops.quantization import block_gather
+from eshkol_lang.ops.quantization import block_gather, qdq_gather
 from eshkol_lang.syntax.forms import Name
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
@@ -142,7 +142,7 @@ def _index_limit(source: Abstract, graph: Graph) -> int | None:
     """Return the size of the shortest axis that the elements of `source` index."""
     carriers, limits = {source}, []
     for node in graph.nodes:
-        if node.op is block_gather and node.call["indices"] in carriers:
+        if node.op in (block_gather, qdq_gather) and node.call["indices"] in carriers:
             limits.append(node.call["weight"].shape[0])
         elif node.op in (ops.gather, ops.take_along) and node.call["indices"] in carriers:
             size = node.call["x"].shape[node.call["axis"]]

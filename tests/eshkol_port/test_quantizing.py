@@ -142,6 +142,13 @@ def test_a_tied_table_stays_one_weight(tmp_path):
     assert_travels(model, {"ids": ids}, tmp_path)
 
 
+def test_verify_draws_indices_that_fit_a_table_of_codes(tmp_path, cli):
+    body = "(define (forward p [ids : (Tensor i64 [batch length])]) (gather p.table ids))"
+    quantize(written(tmp_path, body, table=W[:2])).save("int8")
+    outcome = cli("export int8 -o out.onnx --verify")
+    assert outcome.status == 0, outcome.err
+
+
 @pytest.mark.full
 def test_weights_on_the_left_in_branches_and_read_both_ways(tmp_path):
     body = """(define (forward p [x : (Tensor f32 [batch 32])])
