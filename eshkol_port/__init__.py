@@ -8,6 +8,7 @@ from eshkol_port._lazy import lazy_attributes
 if TYPE_CHECKING:
     from eshkol_port.model.model import Model, import_model, load
     from eshkol_port.quantizing.run import quantize
+    from eshkol_port.training.adapting import lora
     from eshkol_port.training.loop import Training, train
     from eshkol_port.verification.report import Report
     from eshkol_port.verification.run import verify
@@ -19,6 +20,7 @@ __all__ = [
     "Training",
     "import_model",
     "load",
+    "lora",
     "quantize",
     "train",
     "verify",
@@ -29,6 +31,7 @@ __getattr__ = lazy_attributes(
     {
         "eshkol_port.model.model": ["Model", "import_model", "load"],
         "eshkol_port.quantizing.run": ["quantize"],
+        "eshkol_port.training.adapting": ["lora"],
         "eshkol_port.training.loop": ["Training", "train"],
         "eshkol_port.verification.report": ["Report"],
         "eshkol_port.verification.run": ["verify"],

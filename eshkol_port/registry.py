@@ -58,6 +58,11 @@ class Registry:
         for name in ("mse", "cross-entropy", "binary", "next-token", "contrastive"):
             self.loss(name, f"eshkol/losses:{name}")
         self.module(
+            "eshkol/quantize",
+            "eshkol_port.procedures.quantizing:module",
+            prelude=["fake-quantize", "int8", "quantize"],
+        )
+        self.module(
             "eshkol/training", "eshkol_port.procedures.training:module", prelude=["lora", "train"]
         )
         self.module(

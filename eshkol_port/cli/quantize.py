@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +18,8 @@ from eshkol_port.quantizing.notes import without_warnings
 if TYPE_CHECKING:
     from eshkol_port import Model
 
+_ROWS, _BATCHES = 16, 32
+
 
 def quantize(
     folder: Folder,
@@ -25,7 +28,11 @@ def quantize(
     ],
     data: Annotated[
         Path | None,
-        typer.Option(metavar="DATA.npz", help="Typical inputs, to round activations too."),
+        typer.Option(metavar="DATA", help="Typical inputs, to round activations too."),
+    ] = None,
+    tokenizer: Annotated[str | None, typer.Option(help="For data that is text.")] = None,
+    text_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Default: text.")
     ] = None,
     method: Annotated[
         str, typer.Option(metavar="minmax|percentile|mse", help="How to find their ranges.")
@@ -46,10 +53,11 @@ def quantize(
     _check_output(output, folder, is_file, force)
     model = open_checked(folder, allow, for_every_size=True)
     with quietly(), without_warnings():
+        inputs = data and _calibration(model, data, tokenizer, text_column or [])
         quantized = eshkol_port.quantize(
-            model, data, method=method, per_channel=not per_tensor, exclude=exclude or ()
+            model, inputs, method=method, per_channel=not per_tensor, exclude=exclude or ()
         )
-        moved = changes(model, quantized, data) if data else {}
+        moved = changes(model, quantized, inputs) if inputs else {}
         (quantized.export if is_file else quantized.save)(output, force=force)
     for text in quantized._notes:
         note(text)
@@ -60,6 +68,21 @@ def quantize(
     show(f"Wrote {output}: the weights went {sizes}.")
     for name, change in moved.items():
         show(f"On {data}, {name} {change}.")
+
+
+def _calibration(model: Model, data: Path, tokenizer: str | None, texts: list[str]) -> Any:
+    """An .npz file need not be examples in rows. Of other data, a sample is taken."""
+    import jax
+
+    from eshkol_port.data.examples import Examples, Reading
+
+    if data.suffix.lower() in ("", ".npz") and not data.is_dir():
+        return data
+    with jax.enable_x64(True):
+        examples = Examples(model, data, Reading(tokenizer, texts))
+        size = min(_ROWS, len(examples.training))
+        count = min(_BATCHES, len(examples.training) // size)
+        return [examples.batch(x).inputs for x in islice(examples.training.forever(size, 0), count)]
 
 
 def _check_output(output: Path, source: Path, is_file: bool, force: bool) -> None:

@@ -149,9 +149,7 @@ def train(
 
 def _adapted(model: Model, rank: int | None, alpha: float | None, targets: Texts) -> Model:
     if rank is not None:
-        return __import__("eshkol_port.training.adapting").training.adapting.lora(
-            model, rank=rank, alpha=alpha, target_modules=targets or ()
-        )
+        return eshkol_port.lora(model, rank=rank, alpha=alpha, target_modules=targets or ())
     if alpha is not None or targets:
         raise EshkolError("usage", "--lora-alpha and --lora-targets need --lora RANK")
     return model

@@ -124,7 +124,7 @@ class Examples:
             lengths = np.array([*map(len, columns[ids])])
             columns = self.roles.padded(columns, self._longest, self._pad)
         if target is None:
-            target = self._next_tokens(columns, lengths)
+            target = self._next_tokens(columns, lengths) if self.roles.ids else np.zeros(0)
         arrays = {
             x.name: _as_declared(columns[x.name], x) for x in self._inputs if x.name in columns
         }

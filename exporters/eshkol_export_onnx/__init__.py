@@ -11,8 +11,3 @@ def register(registry: Registry) -> None:
         "eshkol_export_onnx.language:module",
         prelude=["export-onnx", "make-onnx-model", "save-onnx", "to-onnx-graph"],
     )
-    registry.module(
-        "eshkol/quantize",
-        "eshkol_port.procedures.quantizing:module",
-        prelude=["fake-quantize", "int8", "quantize"],
-    )

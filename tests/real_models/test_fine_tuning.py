@@ -105,7 +105,7 @@ def test_a_head_on_minilm_learns_from_a_csv_file(classifier, cli):
 
 
 @pytest.mark.exhaustive
-def test_minilm_beats_a_head_alone_and_its_exports_keep_that(classifier, reviews, tmp_path):
+def test_minilm_beats_a_head_alone_and_its_exports_keep_that(classifier, reviews, cli, tmp_path):
     model, (data, held_out) = eshkol_port.load(classifier), reviews
     options = {"tokenizer": MINILM, "max_length": 64, "validation": held_out, "schedule": "linear"}
     head = eshkol_port.train(model, data, only="head", learning_rate=0.01, epochs=3, **options)
@@ -117,8 +117,7 @@ def test_minilm_beats_a_head_alone_and_its_exports_keep_that(classifier, reviews
     whole.model.save(tmp_path / "tuned")
     whole.model.export(paths[0])
     print(head.validation, whole.validation, flush=True)
-    calibration = [inputs for inputs, _ in batches(model, data, MINILM)[:16]]
-    eshkol_port.quantize(whole.model, calibration).export(paths[1])
+    assert cli(f"quantize tuned --data {data} --tokenizer {MINILM} -o int8.onnx").status == 0
     (exact, narrow), sizes = (accuracy(x, held) for x in paths), [x.stat().st_size for x in paths]
     print(f"{exact=}, {narrow=}, {sizes=}, {sum(len(y) for _, y in held)} held out")
     assert head.validation["accuracy"] < whole.validation["accuracy"] == pytest.approx(exact)

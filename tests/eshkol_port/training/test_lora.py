@@ -4,9 +4,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter
-from eshkol_port import EshkolError, load, registry, train
+from eshkol_port import EshkolError, load, lora, registry, train
 from eshkol_port.model.paths import flatten
-from eshkol_port.training.adapting import lora
 from support import learners
 from support.models import edit, export, normal, run_onnxruntime
 
@@ -82,3 +81,11 @@ def test_source_that_does_not_fit_the_adapters_is_refused(old, new, expected, tm
     edit(tmp_path / "adapted", old, new)
     with pytest.raises(EshkolError, match=expected):
         load(tmp_path / "adapted")
+
+
+def test_quantize_merges_them_and_calibrates_on_a_csv_file(cli, tmp_path):
+    tuned = train(lora(learners.affine(tmp_path)), {"x": X, "target": Y}, learning_rate=0.1).model
+    tuned.save("tuned")
+    np.savetxt("x.csv", np.c_[X, Y[:, 0]], delimiter=",", header="a,b,c,target", comments="")
+    assert cli("quantize tuned --data x.csv -o small").status == 0
+    assert_allclose(load("small")({"x": X})["output"], tuned({"x": X})["output"], atol=0.02)
