@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 
 from eshkol_lang import ops
-from eshkol_lang.errors import EshkolError, did_you_mean, listing
+from eshkol_lang.errors import listing
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Op
+from eshkol_port.model.globs import matching
 from eshkol_port.porting.weights import transposes_matrix
 
 # The parameters that take a weight, each with the axis of its output channels.
@@ -58,7 +58,8 @@ class Plan:
 
 def make_plan(graph: Graph, exclude: Sequence[str], curved: Collection[str]) -> Plan:
     """`curved` are the paths of the weights that lie on a manifold."""
-    excluded, found = _matching(graph, exclude), _uses(graph)
+    excluded = set(matching(exclude, [x.name for x in graph.weights.values()], "weights"))
+    found = _uses(graph)
     uses, left = {}, defaultdict(list)
     readers = defaultdict[Value, set[str]](set)
     for node in graph.all_nodes():
@@ -87,17 +88,6 @@ def make_plan(graph: Graph, exclude: Sequence[str], curved: Collection[str]) -> 
 def _fits_float32(array: np.ndarray) -> bool:
     with np.errstate(over="ignore"):  # The sum of two must fit as well.
         return bool(np.isfinite(2 * np.asarray(array, np.float32)).all())
-
-
-def _matching(graph: Graph, globs: Sequence[str]) -> set[str]:
-    paths, found = [weight.name for weight in graph.weights.values()], set()
-    for glob in globs:
-        matched = {p for p in paths if fnmatchcase(p, glob) or fnmatchcase(p, f"{glob}.*")}
-        if not matched:
-            hint = did_you_mean(glob, paths) or f"the weights: {listing(paths, 6)}"
-            raise EshkolError("usage", f"cannot exclude {glob}: no weight matches it", hint=hint)
-        found |= matched
-    return found
 
 
 def _uses(graph: Graph) -> dict[Abstract, list[Use]]:

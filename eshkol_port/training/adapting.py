@@ -13,9 +13,9 @@ from eshkol_lang.syntax.forms import starts_with
 from eshkol_lang.syntax.reader import read
 from eshkol_lang.syntax.writer import write
 from eshkol_port._arguments import finite_number, require, texts, whole_number
+from eshkol_port.model.globs import matching
 from eshkol_port.model.model import Model, require_model
 from eshkol_port.model.port import SOURCE_FILE, Port
-from eshkol_port.training.selection import matching
 
 _PRODUCTS = {ops.linear, ops.matmul, ops.conv, ops.conv_transpose}
 
