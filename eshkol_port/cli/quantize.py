@@ -34,6 +34,9 @@ def quantize(
     text_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Default: text.")
     ] = None,
+    target_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A column to leave out.")
+    ] = None,
     method: Annotated[
         str, typer.Option(metavar="minmax|percentile|mse", help="How to find their ranges.")
     ] = "minmax",
@@ -53,7 +56,9 @@ def quantize(
     _check_output(output, folder, is_file, force)
     model = open_checked(folder, allow, for_every_size=True)
     with quietly(), without_warnings():
-        inputs = data and _calibration(model, data, tokenizer, text_column or [])
+        inputs = data and _calibration(
+            model, data, tokenizer, text_column or [], target_column or []
+        )
         quantized = eshkol_port.quantize(
             model, inputs, method=method, per_channel=not per_tensor, exclude=exclude or ()
         )
@@ -70,7 +75,9 @@ def quantize(
         show(f"On {data}, {name} {change}.")
 
 
-def _calibration(model: Model, data: Path, tokenizer: str | None, texts: list[str]) -> Any:
+def _calibration(
+    model: Model, data: Path, tokenizer: str | None, texts: list[str], targets: list[str]
+) -> Any:
     """An .npz file need not be examples in rows. Of other data, a sample is taken."""
     import jax
 
@@ -79,7 +86,7 @@ def _calibration(model: Model, data: Path, tokenizer: str | None, texts: list[st
     if data.suffix.lower() in ("", ".npz") and not data.is_dir():
         return data
     with jax.enable_x64(True):
-        examples = Examples(model, data, Reading(tokenizer, texts))
+        examples = Examples(model, data, Reading(tokenizer, texts, targets, needs_target=False))
         size = min(_ROWS, len(examples.training))
         count = min(_BATCHES, len(examples.training) // size)
         return [examples.batch(x).inputs for x in islice(examples.training.forever(size, 0), count)]

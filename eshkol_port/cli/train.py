@@ -111,12 +111,15 @@ def train(
     from eshkol_port.training.run import Interrupted
 
     options = {k: x for k, x in context.params.items() if k in Options.__annotations__ and x != ()}
+    for name, rival in (("steps", "epochs"), ("epochs", "steps")):
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
+            is_filed = getattr(context.get_parameter_source(rival), "name", "") == "DEFAULT_MAP"
+            options[rival] = None if is_filed else options[rival]
     with suppress(ValueError, TypeError):
         options["validation"] = float(validation)  # type: ignore[arg-type]
     named = output if output.name not in ("", "..") else output.resolve()
     run = RunFolder(named.with_name(f"{named.name}.run"), writes=not process_id)
-    run.require_own()
-    replaces = force or (resume and bool(run.checkpoints()))
+    replaces = force or (resume and run.wrote(output))
     if run.writes:
         check_target(output, force=replaces)
     with joined(devices, coordinator, processes, process_id):
@@ -134,15 +137,12 @@ def train(
                     data,
                     **options,
                     run_folder=run.path,
+                    on_note=note,
                     progress=lambda step, total, value: update(step, total, f"loss {value:.5g}"),
                 )
         except Interrupted as stop:
             tell(f"Stopped, and saved {stop.checkpoint}. Run the same command with --resume.")
             raise typer.Exit(INTERRUPTED) from None
-        except EshkolError:
-            if run.writes and not run.checkpoints():
-                run.clear()
-            raise
     if run.writes:
         _write(training, output, run, force=replaces, keeps_run=bool(save_every or resume))
 
@@ -161,12 +161,15 @@ def _write(
     from eshkol_port.model.folder import write_folder
     from eshkol_port.training.checkpoints import LOG_FILE, PLOT_FILE
 
-    extras = [run.path / LOG_FILE, run.path / PLOT_FILE]
-    write_folder(training.model._port(), output, force=force, extras=extras)
+    extras = [file for name in (LOG_FILE, PLOT_FILE) if (file := run.path / name).exists()]
+    try:
+        write_folder(training.model._port(), output, force=force, extras=extras)
+    except EshkolError as error:
+        for checkpoint in run.checkpoints():
+            error.hint = f"{checkpoint} is whole: when the output can be written, --resume"
+        raise
     if not keeps_run:
         run.clear()
-    for text in training.notes:
-        note(text)
     examples = counted(training.measured_examples, "training example")
     show(f"Loss on {examples}: {training.loss_before:.5g} -> {training.loss_after:.5g}")
     if training.validation:

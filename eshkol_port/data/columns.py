@@ -15,8 +15,9 @@ from eshkol_port.data.table import PARTNER, TARGET, Table, is_ragged, ragged, re
 from eshkol_port.data.tokens import Roles, Tokenizer
 from eshkol_port.model.inputs import Input
 
-_TARGETS = TARGET, "label", "labels", "class", "y"
+_TARGETS = TARGET, "label", "labels", "class"
 _TEXTS = "text", "sentence"
+_MISSING = "na", "n/a", "#n/a", "nan", "null", "?"
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Layout:
 
     Two texts are one sequence, unless they `are_partners`. `features` are the columns that the
     first file had for a model's only input, so that later ones may have them in another order.
+    Unless it `needs_target`, only one that is a sequence is kept.
     """
 
     inputs: Sequence[Input]
@@ -32,9 +34,10 @@ class Layout:
     tokenizer: Tokenizer | None = None
     texts: Sequence[str] = ()
     targets: Sequence[str] = ()
-    has_target: bool = True
+    needs_target: bool = True
     are_partners: bool = False
     features: Sequence[str] = ()
+    chosen_targets: Sequence[str] = ()
     cut: dict[str, int] = field(default_factory=dict)
 
     def expected_names(self) -> list[str]:
@@ -49,9 +52,14 @@ class Layout:
             columns = self._tokens(records, self.tokenizer, others)
         else:
             columns = self._numbers(records, numerals, others)
-        if targets and self.has_target:
+        self.chosen_targets = targets
+        if targets and (self.needs_target or _holds_lists(records, targets[0])):
             columns[TARGET] = _target(records, numerals, targets)
-        return Table(columns, source=records.source, lines=records.lines)
+        return Table(
+            self._as_sequences(columns, len(targets) == 1),
+            source=records.source,
+            lines=records.lines,
+        )
 
     def _tokens(
         self, records: Records, tokenizer: Tokenizer, others: list[str]
@@ -78,7 +86,7 @@ class Layout:
         needed = [each for each in self.inputs if each.name not in self.roles.implied]
         if all(key_of(each.name) in others for each in needed):
             given = [each for each in self.inputs if key_of(each.name) in others]
-            return self._as_sequences({x.name: _fitted(numerals.column(x.name), x) for x in given})
+            return {x.name: _fitted(numerals.column(x.name), x) for x in given}
         if self.roles.ids and not all(is_numeral(records.fields[name][0]) for name in others):
             message = f"{records.source} holds text, but the model takes token ids"
             raise refusal(message, "name the model's tokenizer with --tokenizer")
@@ -87,7 +95,7 @@ class Layout:
             hint = f"its columns: {listing(records.fields)}"
             raise refusal(f"{records.source} has no column for the input {listing(missing)}", hint)
         self.features = self.features or others
-        return self._as_sequences({needed[0].name: self._features(records, numerals, needed[0])})
+        return {needed[0].name: self._features(records, numerals, needed[0])}
 
     def _features(self, records: Records, numerals: Numerals, only: Input) -> np.ndarray:
         count, shape = len(self.features), _row_shape(only)
@@ -101,12 +109,28 @@ class Layout:
             )
         return _fitted(_side_by_side(records, numerals, self.features), only)
 
-    def _as_sequences(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Rows that happen to have one length are still padded, if the model has a mask."""
-        if not (self.roles.mask and self.roles.ids in columns):
+    def _as_sequences(
+        self, columns: dict[str, np.ndarray], has_one_target: bool
+    ) -> dict[str, np.ndarray]:
+        """Rows of ids that happen to have one length are padded as any others would be."""
+        ids = columns.get(str(self.roles.ids))
+        if ids is None or (self.needs_target and not self.roles.mask):
             return columns
         sequences = {self.roles.ids, *self.roles.implied}
+        if has_one_target and TARGET in columns and columns[TARGET].dtype.kind == "i":
+            sequences |= {TARGET} if columns[TARGET].shape == ids.shape else set()
         return {n: ragged(x) if n in sequences and x.ndim == 2 else x for n, x in columns.items()}
+
+    def note(self) -> str | None:
+        if not self.features[1:]:
+            return None
+        target = f", and the target is {listing(self.chosen_targets)}" * bool(self.chosen_targets)
+        return f"the input is the columns {listing(self.features)}, in that order{target}"
+
+
+def _holds_lists(records: Records, name: str) -> bool:
+    first = records.fields[key_of(name)][0] if key_of(name) in records.fields else None
+    return isinstance(first, list) or str(first).lstrip().startswith("[")
 
 
 def _texts(records: Records, name: str) -> list[str]:
@@ -144,5 +168,9 @@ def _target(records: Records, numerals: Numerals, names: Sequence[str]) -> np.nd
         return _side_by_side(records, numerals, names)
     values = records.column(names[0])
     if 2 * sum(map(is_numeral, values)) < len(values):
-        return np.array([str(value) for value in values], str)
+        for row, value in enumerate(values):
+            if key_of(str(value)) in _MISSING:
+                message = f"{names[0]} is {value} on {records.place(row)}, which marks no class"
+                raise refusal(message, "fill it in, or remove that example")
+        return np.array([str(value).strip() for value in values], str)
     return numerals.column(names[0])

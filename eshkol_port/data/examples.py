@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,13 +19,19 @@ from eshkol_port.data.limits import id_limits, length_limits
 from eshkol_port.data.records import key_of
 from eshkol_port.data.sources import Data, shards_of
 from eshkol_port.data.survey import Survey
-from eshkol_port.data.table import PARTNER, TARGET, Columns, Table, is_ragged, is_text, refusal
+from eshkol_port.data.table import (
+    IGNORED,
+    PARTNER,
+    TARGET,
+    Columns,
+    Table,
+    is_ragged,
+    is_text,
+    refusal,
+)
 from eshkol_port.data.tokens import Roles, Tokenizer
 from eshkol_port.model.inputs import Input, converted
 from eshkol_port.model.model import Model
-
-IGNORED = -100
-"""In the target of `next-token`, it marks a position that does not count."""
 
 LABELS = "eshkol.labels"
 """The key, in a model's metadata, of its classes' names as a list in JSON."""
@@ -40,13 +46,13 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
-    """How files are read. A sequence that `predicts_itself` is its own target."""
+    """How files are read. Tokens that have no target are their own."""
 
     tokenizer: Any = None
     texts: Sequence[str] = ()
     targets: Sequence[str] = ()
     longest: int | None = None
-    predicts_itself: bool = False
+    needs_target: bool = True
     has_partners: bool = False
 
 
@@ -73,7 +79,7 @@ class Examples:
         self._pad = tokenizer.pad if tokenizer else 0
         self._layout = Layout(
             inputs, roles, tokenizer, reading.texts, reading.targets,
-            has_target=not reading.predicts_itself, are_partners=reading.has_partners,
+            needs_target=reading.needs_target, are_partners=reading.has_partners,
         )  # fmt: skip
         self._survey = Survey(inputs, limits, self._longest)
         self.training, self.held_out = self._dataset(data), None
@@ -98,7 +104,7 @@ class Examples:
         if TARGET not in table.columns or not is_text(target := table.columns[TARGET]):
             return table
         names, positions = np.unique(target, return_inverse=True)
-        known = {name: number for number, name in enumerate(self.classes)}
+        known = {key_of(name): number for number, name in enumerate(self.classes)}
         numbers = np.array([known.get(key_of(name), -1) for name in names])[positions]
         if found := table.first(TARGET, lambda _: numbers < 0):
             message = f"the label {found[0]} in {found[1]} is not among the training data's"
@@ -115,15 +121,15 @@ class Examples:
 
     def batch(self, columns: Columns) -> Batch:
         columns = dict(columns)
-        ids, target = str(self.roles.ids), columns.pop(TARGET, None)
+        ids = str(self.roles.ids)
         if PARTNER in columns:
-            target = np.tile(np.arange(len(columns[ids])), 2)
+            columns[TARGET] = np.tile(np.arange(len(columns[ids])), 2)
             columns[ids] = np.concatenate([columns[ids], columns.pop(PARTNER)])
         lengths = None
         if any(map(is_ragged, columns.values())):
             lengths = np.array([*map(len, columns[ids])])
             columns = self.roles.padded(columns, self._longest, self._pad)
-        if target is None:
+        if (target := columns.pop(TARGET, None)) is None:
             target = self._next_tokens(columns, lengths) if self.roles.ids else np.zeros(0)
         arrays = {
             x.name: _as_declared(columns[x.name], x) for x in self._inputs if x.name in columns
@@ -140,6 +146,7 @@ class Examples:
         return np.where(is_token & follows_one, ids, IGNORED)
 
     def notes(self) -> Iterator[str]:
+        yield from filter(None, [self._layout.note()])
         if self.classes:
             yield f"the classes are {listing(f'{n} {x}' for n, x in enumerate(self.classes))}"
         if cut := sum(self._layout.cut.values()):
@@ -154,12 +161,12 @@ def _longest(model: Model, positions: int | None, asked: int | None) -> int:
     return asked or min([_LONGEST, *limits])
 
 
-def _in_order(classes: set[str], recorded: str | None) -> list[str]:
+def _in_order(classes: Mapping[str, str], recorded: str | None) -> list[str]:
     """A model that has learnt these classes keeps their numbers."""
     with suppress(ValueError, TypeError):
-        if classes and classes <= set(earlier := json.loads(recorded or "[]")):
+        if classes and classes.keys() <= set(map(key_of, earlier := json.loads(recorded or "[]"))):
             return list(earlier)
-    return sorted(classes)
+    return [classes[key] for key in sorted(classes)]
 
 
 def _as_declared(column: np.ndarray, given: Input) -> np.ndarray:

@@ -18,7 +18,7 @@ from eshkol_port.data.table import ragged, refusal
 _WHOLE = re.compile(r"[+-]?\d{1,18}")
 _WITH_POINT = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 _TRUTHS = {"false": 0, "true": 1}
 
 
@@ -62,23 +62,25 @@ class Numerals:
         text = _tidied(value)
         if _WHOLE.fullmatch(text):
             return int(text)
-        if _WITH_COMMA.fullmatch(text):
-            if not self._has_decimal_commas:
-                hint = "write it with a decimal point, or without the comma"
-                raise self._refusal(value, name, row, "may be a fraction or thousands", hint)
-            return float(text.replace(",", "."))
-        if _WITH_POINT.fullmatch(text):
-            if "." in text and self._has_decimal_commas:
-                problem = "has a point, though other numbers have decimal commas"
-                raise self._refusal(value, name, row, problem, "use one or the other")
-            return float(text)
-        return json.loads(text) if text.startswith("[") else _TRUTHS.get(text.casefold())
+        if not (_WITH_COMMA.fullmatch(text) or _WITH_POINT.fullmatch(text)):
+            return json.loads(text) if text.startswith("[") else _TRUTHS.get(text.casefold())
+        if "." in text and "," in self._marks:
+            problem = "has a point, though other numbers have decimal commas"
+            raise self._refusal(value, name, row, problem, "use one or the other")
+        # Those who part fields by semicolons often part thousands by points.
+        doubtful = ",." if self.records.delimiter == ";" else ","
+        if any(mark in text and mark not in self._marks for mark in doubtful):
+            hint = "add a 0 to a fraction, or take the mark out of thousands"
+            raise self._refusal(value, name, row, "may be a fraction or thousands", hint)
+        return float(text.replace(",", "."))
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
+    def _marks(self) -> set[str]:
+        """Those that some number of the file shows to be decimal."""
         cells = (x for values in self.records.fields.values() for x in values)
-        texts = (_tidied(x) for x in cells if isinstance(x, str) and "," in x)
-        return any(_WITH_COMMA.fullmatch(x) and not _THOUSANDS.fullmatch(x) for x in texts)
+        texts = {_tidied(x) for x in cells if isinstance(x, str)}
+        numbers = (x for x in texts if _WITH_COMMA.fullmatch(x) or _WITH_POINT.fullmatch(x))
+        return {mark for x in numbers if not _THOUSANDS.fullmatch(x) for mark in ",." if mark in x}
 
     def _refusal(self, value: Any, name: str, row: int, why: str, hint: str | None) -> EshkolError:
         message = f"{name} is {reprlib.repr(value)} on {self.records.place(row)}, which {why}"

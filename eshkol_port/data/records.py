@@ -9,6 +9,7 @@ import io
 import json
 import lzma
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from eshkol_lang.errors import counted, did_you_mean, listing
+from eshkol_lang.errors import EshkolError, counted, did_you_mean, listing
 from eshkol_lang.syntax.reader import decode
 from eshkol_port.data.table import refusal
 from eshkol_port.files.identify import head_of, impostor
@@ -25,12 +26,13 @@ UNPACKERS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompr
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_NUMBER = re.compile(r"[-+\d.,e]*\d|")
 _UNNAMED = re.compile(r"(unnamed:_\d+)?")  # How pandas writes its index.
 
 
 def key_of(name: str) -> str:
     """Return what names that differ only in case and spacing have in common."""
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Records:
     fields: dict[str, list[Any]]
     source: str
     lines: Sequence[int]
+    delimiter: str = ""
 
     def __post_init__(self) -> None:
         if not self.lines:
@@ -93,12 +96,18 @@ def _object(line: str, place: str) -> dict[str, Any]:
     return {key_of(name): item for name, item in value.items()}
 
 
-def read_csv(path: Path, expected: Collection[str]) -> Records:
-    """The header is the first row that has one of the `expected` names."""
+def read_csv(path: Path, expected: Collection[str], *, is_sure: bool = True) -> Records:
+    """The header is the widest row with an `expected` name. Unless one `is_sure`, any will do."""
     text = read_text(path)
-    delimiter, start = _header(text, path, set(map(key_of, expected)))
-    (_, header), *rows = _rows(text, path, delimiter, start)
-    names = [*map(key_of, header)]
+    limit = csv.field_size_limit(len(text) + 1)
+    try:
+        delimiter, start = _header(text, path, set(map(key_of, expected)), is_sure)
+        (_, header), *rows = _table(text, path, delimiter, start)
+    finally:
+        csv.field_size_limit(limit)
+    names = _names(header)
+    if all(_NUMBER.fullmatch(name) for name in names):
+        raise refusal(f"{path} has no header", "add a line that names the columns")
     while not names[-1]:
         names.pop()
     _require_distinct([name for name in names if name], f"the header of {path}")
@@ -114,13 +123,31 @@ def read_csv(path: Path, expected: Collection[str]) -> Records:
         for position, name in enumerate(names)
         if not _UNNAMED.fullmatch(name)
     }
-    return Records(fields, str(path), [line for line, _ in rows])
+    return Records(fields, str(path), [line for line, _ in rows], delimiter)
 
 
-def _rows(text: str, path: Path, delimiter: str, start: int) -> Iterator[tuple[int, list[str]]]:
+def _names(cells: list[str]) -> list[str]:
+    """NumPy writes its header as a comment."""
+    return [key_of(cell if n else cell.removeprefix("# ")) for n, cell in enumerate(cells)]
+
+
+def _table(text: str, path: Path, delimiter: str, start: int) -> list[tuple[int, list[str]]]:
+    """Between tabs, a script leaves quotes as they are. They then fail to pair, or join rows."""
+    if delimiter != "\t":
+        return list(_rows(text, path, delimiter, start))
+    with suppress(EshkolError):
+        rows = list(_rows(text, path, delimiter, start))
+        if not any("\t" in cell and "\n" in cell for _, cells in rows for cell in cells):
+            return rows
+    return list(_rows(text, path, delimiter, start, quoting=csv.QUOTE_NONE))
+
+
+def _rows(
+    text: str, path: Path, delimiter: str, start: int, **dialect: Any
+) -> Iterator[tuple[int, list[str]]]:
     """Yield each row that is not blank from the line `start` on, with its first line."""
     lines, line = islice(io.StringIO(text), start - 1, None), start
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, **dialect)
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
@@ -131,20 +158,20 @@ def _rows(text: str, path: Path, delimiter: str, start: int) -> Iterator[tuple[i
         raise refusal(f"line {line} of {path} is not CSV: {error}", hint) from None
 
 
-def _header(text: str, path: Path, expected: set[str]) -> tuple[str, int]:
+def _header(text: str, path: Path, expected: set[str], is_sure: bool) -> tuple[str, int]:
     """Return the delimiter and the line of the header."""
     candidates = []
     for number, line in enumerate(islice(io.StringIO(text), _ROWS_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                names = [key_of(cell) for cell in cells if cell.strip()]
+                names = [name for name in _names(cells) if name]
                 candidates.append((names, delimiter, number))
     headers = [each for each in candidates if expected.intersection(each[0])]
-    names, delimiter, number = max(
-        headers or candidates, key=lambda each: (-each[2] if headers else 0, len(each[0]))
-    )
-    if not headers:
+    names, delimiter, number = max(headers or candidates, key=lambda each: len(each[0]))
+    if not names:
+        raise refusal(f"{path} holds no examples")
+    if is_sure and not headers:
         raise refusal(
             f"{path} has no header with any of the names {listing(sorted(expected))};"
             f" line {number} has {listing(names)}",

@@ -51,7 +51,7 @@ def _suffix(path: Path) -> str:
 def _of_arrays(data: Mapping[str, Any], layout: Layout, source: str = "") -> Table:
     is_input = any(each.name == TARGET for each in layout.inputs)
     given = {name: array for name, array in data.items() if name != TARGET or is_input}
-    if layout.has_target and TARGET not in data and not layout.roles.ids:
+    if layout.needs_target and TARGET not in data and not layout.roles.ids:
         message = f"{source or 'the training data'} has no array named {TARGET}"
         raise refusal(message, f"the arrays given: {listing(data)}")
     try:
@@ -90,7 +90,8 @@ def _of_text(path: Path, layout: Layout) -> Table:
 
 
 def _of_csv(path: Path, layout: Layout) -> Table:
-    return layout.table(records.read_csv(path, layout.expected_names()))
+    is_sure = layout.needs_target or bool(layout.targets or layout.texts)
+    return layout.table(records.read_csv(path, layout.expected_names(), is_sure=is_sure))
 
 
 def _of_json_lines(path: Path, layout: Layout) -> Table:

@@ -19,10 +19,10 @@ from eshkol_port.model.inputs import Input
 
 
 class Survey:
-    """`digest` tells these examples from any others. `classes` are the names that a target has."""
+    """`digest` tells these examples from any others. `classes` are a target's names, by key."""
 
     def __init__(self, inputs: Sequence[Input], limits: Mapping[str, int], longest: int) -> None:
-        self.digest, self.classes = hashlib.sha256(), set[str]()
+        self.digest, self.classes = hashlib.sha256(), dict[str, str]()
         self._roles, self._longest = Roles(inputs), longest
         self._limits = {**limits, PARTNER: limits.get(str(self._roles.ids))}
         self._dtypes = {x.name: x.pattern.dtype for x in inputs if x.pattern and x.pattern.dtype}
@@ -33,7 +33,7 @@ class Survey:
         self._require_alike(table)
         for name, column in table.columns.items():
             if name == TARGET and is_text(column):
-                self.classes.update(map(key_of, np.unique(column)))
+                self.classes = {key_of(x): str(x) for x in np.unique(column)[::-1]} | self.classes
             elif not is_text(column):
                 self._require_sound(table, name)
             if is_ragged(column):
@@ -63,9 +63,9 @@ class Survey:
                 if found := table.first(name, is_wrong):
                     raise refusal(f"{found[1]} holds {found[0]}{problem}", hint)
 
-        # An infinity in an input may be a mask's.
-        is_missing = (lambda x: ~np.isfinite(x)) if name == TARGET else np.isnan
-        refuse(is_missing, "", "remove that example, or fill in its value")
+        may_mask = name != TARGET and table.lines is None
+        hint = "remove that example, or fill in its value"
+        refuse(lambda x: ~np.isfinite(x) & ~(may_mask & (x < 0)), "", hint)
         if (dtype := self._dtypes.get(name)) is not None:
             refuse(lambda x: _is_lost(x, dtype), f", which is no {dtypes.name_of(dtype)}")
         if limit := self._limits.get(name):
@@ -76,7 +76,8 @@ class Survey:
             )
 
     def _require_sequences(self, table: Table, name: str) -> None:
-        if name not in (self._roles.ids, PARTNER, *self._roles.implied):
+        has_ids = is_ragged(table.columns.get(str(self._roles.ids), np.zeros(0)))
+        if not has_ids or name not in (self._roles.ids, PARTNER, TARGET, *self._roles.implied):
             shown = listing(sorted({len(row) for row in table.columns[name]}))
             message = f"the rows of {name} in {table.source} have the lengths {shown}"
             raise refusal(message, "only token ids are padded: give the rows one length")

@@ -11,6 +11,9 @@ import numpy as np
 from eshkol_lang.errors import EshkolError
 
 TARGET = "target"
+IGNORED = -100
+"""In a target for each token, it marks one that does not count."""
+
 PARTNER = "%partner"
 """The column with the tokens of a second text, which belongs with the first."""
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_port.data.table import Columns, is_ragged, ragged, refusal
+from eshkol_port.data.table import IGNORED, TARGET, Columns, is_ragged, ragged, refusal
 from eshkol_port.model.inputs import Input
 
 TOKENIZER_FILE = "tokenizer.json"
 
+_IMPLIED = "mask", "type", "position"
 _SHORTEST = 16
 _TEXTS_AT_ONCE = 1000
 
@@ -26,12 +27,10 @@ class Roles:
     def __init__(self, inputs: Sequence[Input]) -> None:
         shapes = {x.name: x.pattern.shape for x in inputs if x.pattern and x.pattern.shape}
         rows = [x for x in inputs if len(shapes.get(x.name, ())) == 2]
-        self.mask, self.types, self.positions = (
-            next((x.name for x in rows if word in x.name.lower()), None)
-            for word in ("mask", "type", "position")
-        )
+        named = [next((x.name for x in rows if word in x.name.lower()), None) for word in _IMPLIED]
+        self.ids = next((x.name for x in rows if x.name not in named and _is_whole(x)), None)
+        self.mask, self.types, self.positions = (name if self.ids else None for name in named)
         self.implied = {self.mask, self.types, self.positions} - {None}
-        self.ids = next((x.name for x in rows if x.name not in self.implied and _is_whole(x)), None)
         length = shapes[self.ids][1] if self.ids else None
         self.fixed_length = length if isinstance(length, int) else None
 
@@ -44,10 +43,11 @@ class Roles:
         implied = [is_token, 0 * is_token, positions * is_token]
         pairs = zip((self.mask, self.types, self.positions), implied, strict=True)
         arrays = {name: array for name, array in pairs if name}
+        fillings = {self.ids: pad, TARGET: IGNORED}
         for name, column in columns.items():
             if is_ragged(column):
                 elements = np.concatenate(list(column))
-                filled = np.full(is_token.shape, pad if name == self.ids else 0, elements.dtype)
+                filled = np.full(is_token.shape, fillings.get(name, 0), elements.dtype)
                 filled[is_token], column = elements, filled
             arrays[name] = column
         return arrays

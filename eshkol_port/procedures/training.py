@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from eshkol_lang import places
 from eshkol_lang.data import Keyword, List, MutableString, Record, Symbol, Tensor
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_lang.evaluator.scope import Restricted
@@ -65,6 +68,9 @@ def _train(model: Any, data: Any, *options: Any) -> Procedure:
     if len(names) != len(values) or not all(isinstance(each, Keyword) for each in names):
         raise EshkolError("arity", "train takes a model, data, and then keywords with their values")
     given = {k.name.replace("-", "_"): _plain(x) for k, x in zip(names, values, strict=True)}
+    given["on_note"] = lambda text: print(f"note: {text}", file=sys.stderr)
+    if isinstance(progress := given.get("progress"), Procedure):
+        given["progress"] = partial(machine.call, progress)
     assign_weights(model, train(_loaded("train", model), _plain(data), **given).model)
     return model
 

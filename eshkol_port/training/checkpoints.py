@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from eshkol_port.files import output
 from eshkol_port.files.arrays import read_metadata, read_safetensors, write_safetensors
 from eshkol_port.model.folder import fill_folder
 from eshkol_port.model.model import Model
+from eshkol_port.model.port import SOURCE_FILE
 from eshkol_port.training.plot import write_plot
 
 FORMAT_VERSION = 1
@@ -43,6 +44,10 @@ class State:
     history: Sequence[Record]
 
 
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
+
+
 class RunFolder:
     """Of several processes, all read it, and only the one that `writes` changes it."""
 
@@ -52,7 +57,7 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         """Return them from the earliest on."""
         found = [x for x in self.path.glob("step-*") if _CHECKPOINT.fullmatch(x.name)]
-        return sorted(found, key=lambda each: int(each.name.removeprefix("step-")))
+        return sorted(found, key=step_of)
 
     def require_own(self) -> None:
         """Refuse a folder of other files, which must not be mixed with a run's or deleted."""
@@ -66,15 +71,47 @@ class RunFolder:
             message = f"{self.path} already exists and is not the folder of a run"
             raise EshkolError("output", message, hint="choose another name for the output")
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs out. If this one fails with no checkpoint, it leaves nothing."""
+        self.require_own()
+        if not self.writes:
+            yield
+            return
+        with self._writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+        with _locked(self.path):
+            try:
+                yield
+            except BaseException:
+                if not self.checkpoints():
+                    self.clear()
+                raise
+
+    def wrote(self, folder: Path) -> bool:
+        """Return whether `folder` is an earlier result of this run, with its source as it was."""
+
+        def marks(inside: Path) -> tuple[bytes, bytes]:
+            first_step = (inside / LOG_FILE).read_bytes().partition(b"\n")[0]
+            return first_step, (inside / SOURCE_FILE).read_bytes()
+
+        with suppress(OSError, IndexError):
+            return marks(folder) == marks(self.checkpoints()[-1])
+        return False
+
     def clear(self) -> None:
         """Remove what a run wrote, and the folder if that was all."""
-        for each in self.checkpoints():
-            self._remove(each)
+        self.remove_after(-1)
         shutil.rmtree(self.path / _UNFINISHED, ignore_errors=True)
         for name in (LOG_FILE, PLOT_FILE):
             (self.path / name).unlink(missing_ok=True)
         if self.path.is_dir() and not any(self.path.iterdir()):
             self.path.rmdir()
+
+    def remove_after(self, step: int) -> None:
+        for each in self.checkpoints() if self.writes else ():
+            if step_of(each) > step:
+                self._remove(each)
 
     def _remove(self, checkpoint: Path) -> None:
         """It loses its name first, so that no half of one can be taken for a whole."""
@@ -84,7 +121,6 @@ class RunFolder:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             yield
         except (OSError, EshkolError) as error:
             shutil.rmtree(self.path / _UNFINISHED, ignore_errors=True)
@@ -142,6 +178,27 @@ class RunFolder:
 
 def _lines(history: Sequence[Record]) -> str:
     return "".join(json.dumps(record) + "\n" for record in history)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    if os.name != "posix":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            hint = "wait for it, or choose another name for the output"
+            raise EshkolError("output", f"another run is using {folder}", hint=hint) from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _flush(*paths: Path) -> None:

@@ -83,12 +83,12 @@ def check_classes(table: Table, output: tuple[int, ...], axis: int) -> None:
     if table.columns[TARGET].ndim == len(output):
         _axes_of_shares(table, [axis])
     elif found := table.first(TARGET, lambda x: (x < 0) | (x >= classes) | (x % 1 != 0)):
-        raise EshkolError(
-            "data",
-            f"the label {found[0]} in {found[1]} is not one of the output's classes,"
-            f" 0 to {classes - 1}",
-            hint="correct that example, or remove it",
-        )
+        raise label_refusal(*found, classes)
+
+
+def label_refusal(label: object, place: str, classes: int) -> EshkolError:
+    message = f"the label {label} in {place} is not one of the output's classes, 0 to {classes - 1}"
+    return EshkolError("data", message, hint="correct that example, or remove it")
 
 
 def _evidence(output: np.ndarray, graph: Graph | None, name: str) -> Iterator[list[int]]:

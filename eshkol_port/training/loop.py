@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port import registry
 from eshkol_port.data.examples import Examples, Reading
 from eshkol_port.data.sources import Data
@@ -21,6 +23,7 @@ from eshkol_port.files.arrays import bytes_of
 from eshkol_port.model.inputs import prepare
 from eshkol_port.model.model import Model, require_model
 from eshkol_port.protocols import Manifold, OptimizerSettings
+from eshkol_port.training.checkpoints import RunFolder
 from eshkol_port.training.losses import CONTRASTIVE, NEXT_TOKEN, objective_for
 from eshkol_port.training.options import Options, read_options
 from eshkol_port.training.placement import Placement
@@ -58,14 +61,18 @@ def train(model: Model, data: Data, **options: Any) -> Training:
     """Train a copy of `model` on `data`: a file, a folder of files, or a dict of arrays.
 
     The options are the command's, with `learning_rate` for `--lr`. `run_folder` is where the log
-    and the checkpoints go. `progress` gets each step's number, the count of steps, and the loss.
+    and the checkpoints go. `progress` gets each step's number, the count of steps, and the loss,
+    and `on_note` each note as it is made.
     """
     require_model(model)
-    with jax.enable_x64(True):
-        return _train(model, data, read_options(options))
+    chosen = read_options(options)
+    is_first = jax.process_index() == 0
+    folder = RunFolder(Path(chosen.run_folder), writes=is_first) if chosen.run_folder else None
+    with jax.enable_x64(True), folder.claimed() if folder else nullcontext():
+        return _train(model, data, chosen, folder)
 
 
-def _train(model: Model, data: Data, options: Options) -> Training:
+def _train(model: Model, data: Data, options: Options, folder: RunFolder | None) -> Training:
     trained = trained_paths(model, options.only, options.freeze)
     optimizer = registry.installed().find("optimizer", options.optimizer).load()
     placement = Placement(options.devices, options.shard_weights)
@@ -91,9 +98,10 @@ def _train(model: Model, data: Data, options: Options) -> Training:
     rule, scale = optimizer(_settings(model, options, steps)), LossScale() if is_narrow else None
     trainer = Trainer(model, trained, objective, rule, scale, placement, options)
     identity = {"batch size": size, "loss": objective.name, "weights that train": trained}
-    run = Run(
-        trainer, examples, size, steps, options, identity | _identity(model, examples, options)
-    )
+    identity |= _identity(model, examples, options)
+    run = Run(trainer, examples, size, steps, options, identity, folder)
+    run.note(*prediction.notes, *objective.notes, *examples.notes())
+    run.note(*_left_out(examples, prediction.fixed_batch))
     run.start(measured)
     run.finish()
 
@@ -101,13 +109,12 @@ def _train(model: Model, data: Data, options: Options) -> Training:
     after = trainer.measure(measured)["loss"]
     hint = f"{options.optimizer} may not know of manifolds; adam and sgd do"
     model._constraints.require_met(result._weights, "training", hint)
-    notes = (*prediction.notes, *objective.notes, *examples.notes(), *run.notes)
-    notes += (*_unchanged(model, result, trained), *model._constraints.notes(result._weights))
+    run.note(*_unchanged(model, result, trained), *model._constraints.notes(result._weights))
     if options.checkpoint_activations and trainer.interpreted:
-        notes += (f"no activation was checkpointed, as {trainer.interpreted.message}",)
+        run.note(f"no activation was checkpointed, as {trainer.interpreted.message}")
     losses, seen = tuple(x["loss"] for x in run.history), min(count, size * len(measured))
     return Training(
-        result, losses, run.loss_before, after, seen, notes, validation, (*run.history,)
+        result, losses, run.loss_before, after, seen, (*run.notes,), validation, (*run.history,)
     )
 
 
@@ -117,7 +124,7 @@ def _reading(options: Options) -> Reading:
         options.text_column,
         options.target_column,
         options.max_length,
-        predicts_itself=options.loss == NEXT_TOKEN,
+        needs_target=options.loss != NEXT_TOKEN,
         has_partners=options.loss == CONTRASTIVE,
     )
 
@@ -144,7 +151,6 @@ def _identity(model: Model, examples: Examples, options: Options) -> dict[str, A
         "model": digest.hexdigest(),
         "data": examples.digest,
         "validation": len(examples.held_out or ()),
-        "clipping": options.clip_norm is not None,
         **{name.replace("_", " "): getattr(options, name) for name in _FIXED_OPTIONS},
     }
 
@@ -164,6 +170,15 @@ def _batch_size(asked: int | None, fixed: int | None, examples: int, devices: in
         message = f"a batch of {size} cannot be shared among {devices} devices"
         raise EshkolError("usage", message, hint="make --batch-size a multiple of --devices")
     return size
+
+
+def _left_out(examples: Examples, fixed_batch: int | None) -> Iterator[str]:
+    held, size = len(examples.held_out or ()), fixed_batch or 1
+    if 0 < held < size:
+        message = f"the model takes only batches of {size}, but {held} examples are held out"
+        raise EshkolError("usage", message, hint="give --validation more")
+    if held % size:
+        yield f"validation leaves out {counted(held % size, 'example')}, which fill no batch"
 
 
 def _unchanged(before: Model, after: Model, trained: Sequence[str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,11 +24,11 @@ from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
 from eshkol_port._arguments import require
-from eshkol_port.data.examples import IGNORED, Batch, Examples
-from eshkol_port.data.table import PARTNER, TARGET, Table, refusal
+from eshkol_port.data.examples import Batch, Examples
+from eshkol_port.data.table import IGNORED, PARTNER, TARGET, Table, is_ragged, refusal
 from eshkol_port.model.staged import Staged
 from eshkol_port.training import metrics
-from eshkol_port.training.classes import check_classes, find_class_axis, sums_to_one
+from eshkol_port.training.classes import check_classes, find_class_axis, label_refusal, sums_to_one
 from eshkol_port.training.objective import Objective, one_float
 from eshkol_port.training.options import Options
 from eshkol_port.training.prediction import Arrays, Prediction
@@ -83,11 +84,13 @@ def objective_for(
 
 
 def _evident(task: _Task) -> str:
-    if (target := task.examples.columns.get(TARGET)) is None:
+    table, ids = task.examples.training.table(0), str(task.examples.roles.ids)
+    if TARGET not in table.columns or (ids in table.columns and not _shift_in(table, ids)):
         return NEXT_TOKEN
-    if dtypes.is_float(target.dtype):
+    target, shape = task.batch.target, task.output().shape[1:]
+    if dtypes.is_float(target.dtype) and shape in (target.shape[1:], (*target.shape[1:], 1)):
         return "mse"
-    if task.output().shape[1:] not in ((), (1,)):
+    if shape not in ((), (1,)):
         return CROSS_ENTROPY
     if not task.examples.classes:
         message = "one output and a target of integers suit more than one loss"
@@ -121,6 +124,8 @@ def _require_room(examples: Examples, room: int) -> None:
 
 def _cross_entropy(plain: Objective, task: _Task) -> Objective:
     output, prediction, examples = task.output(), task.prediction, task.examples
+    if output.ndim == 3 and task.batch.target.ndim == 2 and _has_gaps(examples):
+        return _for_each_token(plain, task, output)
     name = str(prediction.name)
     axis = find_class_axis(
         output, examples.training.table(0), task.class_axis, prediction.graph, name
@@ -149,6 +154,26 @@ def _cross_entropy(plain: Objective, task: _Task) -> Objective:
     return replace(suited, notes=notes)
 
 
+def _has_gaps(examples: Examples) -> bool:
+    targets = (table.columns[TARGET] for table in examples.tables())
+    return any(is_ragged(each) or (each == IGNORED).any() for each in targets)
+
+
+def _for_each_token(plain: Objective, task: _Task, output: np.ndarray) -> Objective:
+    """The logarithms of a softmax are logits too."""
+    classes = output.shape[-1]
+    for table in task.examples.tables() if TARGET in task.examples.columns else ():
+        if found := table.first(TARGET, lambda x: (x != IGNORED) & ((x < 0) | (x >= classes))):
+            raise label_refusal(*found, classes)
+    return replace(
+        plain,
+        loss=_of_library("token-cross-entropy"),
+        metrics=metrics.of_tokens,
+        scores=task.scores_before(ops.softmax) if _are_shares(output) else None,
+        count=lambda target: int(metrics.token_count(target)),
+    )
+
+
 def _are_shares(output: np.ndarray) -> bool:
     return bool(((output >= 0) & (output <= 1)).all())
 
@@ -167,25 +192,25 @@ def _binary(plain: Objective, task: _Task) -> Objective:
 
 
 def _next_token(plain: Objective, task: _Task) -> Objective:
-    """The logarithms of a softmax are logits too."""
     for table in task.examples.tables() if TARGET in task.examples.columns else ():
-        _require_unshifted(table, str(task.examples.roles.ids))
-    scores = task.scores_before(ops.softmax) if _are_shares(task.output()) else None
+        if shift := _shift_in(table, str(task.examples.roles.ids)):
+            raise refusal(shift, "leave the target out; for a shifted one, use cross-entropy")
     return replace(
-        plain,
-        metrics=metrics.of_tokens,
-        scores=scores,
-        count=lambda target: int(metrics.token_count(target)),
+        _for_each_token(plain, task, task.output()),
+        loss=plain.loss,
+        metrics=metrics.of_next_tokens,
+        count=lambda target: int(metrics.token_count(target[:, 1:])),
     )
 
 
-def _require_unshifted(table: Table, name: str) -> None:
-    ids, hint = table.columns[name], "leave the target out; for a shifted one, use cross-entropy"
-    if table.columns[TARGET].shape != ids.shape:
-        raise refusal(f"the target of next-token has the shape of {name}", hint)
-    if found := table.first(TARGET, lambda x: (x != ids) & (x != IGNORED)):
-        message = f"{found[1]} differs from {name}, but next-token does the shifting itself"
-        raise refusal(message, hint)
+def _shift_in(table: Table, name: str) -> str | None:
+    """Return how the target differs from the ids in the column `name`, if it does."""
+    ids, target = table.columns[name], table.columns[TARGET]
+    if target.shape != ids.shape or is_ragged(target) != is_ragged(ids):
+        return f"the target of next-token must have the shape of {name}"
+    flat = np.concatenate(list(ids)) if is_ragged(ids) else ids
+    found = table.first(TARGET, lambda x: (x != flat) & (x != IGNORED))
+    return found and f"{found[1]} differs from {name}, but next-token does the shifting itself"
 
 
 _SUITING: dict[str, Callable[[Objective, _Task], Objective]] = {
@@ -208,7 +233,7 @@ def _builtin(target: str) -> Procedure:
 def _from_file(path: Path, prediction: Prediction) -> Objective:
     """The file is the user's own, so it has every permission."""
     interpreter = Interpreter(registry.installed(), allow=PERMISSIONS, find_source=find_on_disk)
-    provided = exports(interpreter.load(read_file(path)))
+    provided = exports(interpreter.load(source := read_file(path)))
     loss, measure = (getattr(provided.get(x), "value", None) for x in ("loss", "metrics"))
     if not isinstance(loss, Procedure):
         hint = "define (loss output target) in it"
@@ -220,4 +245,5 @@ def _from_file(path: Path, prediction: Prediction) -> Objective:
             raise EshkolError("loss", f"metrics in {path} must give a record, got {mention(found)}")
         return {name: one_float(f"the metric {name}", x, None) for name, x in found.fields.items()}
 
-    return Objective(path.name, prediction, loss, measured if measure else metrics.none)
+    name = f"{path.name} {zlib.crc32(source.text.encode())}"
+    return Objective(name, prediction, loss, measured if measure else metrics.none)

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from eshkol_port.data.examples import IGNORED
+from eshkol_port.data.table import IGNORED
 
 Metrics = Callable[[Any, Any], dict[str, Any]]
 
@@ -33,9 +33,12 @@ def of_logits(scores: Any, target: Any) -> dict[str, Any]:
 
 
 def of_tokens(scores: Any, target: Any) -> dict[str, Any]:
-    right = scores[:, :-1].argmax(-1) == target[:, 1:]
-    return {"accuracy": right.sum() / jnp.maximum(1, token_count(target))}
+    return {"accuracy": (scores.argmax(-1) == target).sum() / jnp.maximum(1, token_count(target))}
+
+
+def of_next_tokens(scores: Any, target: Any) -> dict[str, Any]:
+    return of_tokens(scores[:, :-1], target[:, 1:])
 
 
 def token_count(target: Any) -> Any:
-    return (target[:, 1:] != IGNORED).sum()
+    return (target != IGNORED).sum()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from eshkol_lang import ops
@@ -14,10 +16,13 @@ from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Closure, is_number
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.op import as_array
+from eshkol_lang.tensors.op import Call, as_array, observing
 from eshkol_lang.tensors.parameters import operand
+from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.training import metrics
 from eshkol_port.training.prediction import Arrays, Prediction
+
+_COMPARING = ops.subtract, ops.multiply, ops.divide, ops.equal
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,18 @@ class Objective:
         # From here on a fault is the loss's or the target's, and not the model's last form's.
         span = self.loss.code.span if isinstance(self.loss, Closure) else None
         site.span = None if span and span.source.library else span
-        return one_float(
-            "a loss", machine.call(self.loss, Tensor(scores), Tensor(target), *self.options), span
-        )
+        is_column = scores.shape == (*target.shape, 1) and target.size > 1
+        with observing(partial(_refuse_crossing, scores.shape)) if is_column else nullcontext():
+            loss = machine.call(self.loss, Tensor(scores), Tensor(target), *self.options)
+        return one_float("a loss", loss, span)
+
+
+def _refuse_crossing(column: tuple[int, ...], call: Call, _: Any) -> None:
+    if call.op in _COMPARING and {x.shape for _, x in call.tensors()} == {column, column[:-1]}:
+        shapes = f"{show_shape(column)} with {show_shape(column[:-1])}"
+        message = f"{call.op.name} broadcasts {shapes}, which pairs each example with every other"
+        hint = "reshape the target as the output; if pairs are meant, unsqueeze it at axis 0"
+        raise EshkolError("loss", message, span=site.span, hint=hint)
 
 
 def one_float(subject: str, value: Any, span: Any) -> Any:

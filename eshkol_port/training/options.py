@@ -81,6 +81,7 @@ class Options:
     resume: bool = False
     force: bool = False
     progress: Callable[[int, int, float], None] | None = None
+    on_note: Callable[[str], None] | None = None
 
 
 def read_options(given: Mapping[str, Any]) -> Options:
@@ -118,6 +119,8 @@ def _read(name: str, value: Any) -> Any:
         require(holds(value := finite_number(subject, value)), subject, wanted, value)
     elif name in _SWITCHES:
         require(isinstance(value, bool), _shown(name), "true or false", value)
+    elif name in ("progress", "on_note"):
+        require(callable(value), _shown(name), "a function", value)
     elif name in ("tokenizer", "run_folder"):
         require(isinstance(value, str | os.PathLike), f"the {_shown(name)}", "a path", value)
     return texts(_shown(name), value) if name in _LISTS else value

@@ -28,7 +28,7 @@ class Placement:
                 f" {counted(len(available), 'device')}, and not {self.count}",
                 hint="to simulate more on the CPU, set JAX_NUM_CPU_DEVICES before JAX starts",
             )
-        self.shards, self.is_first = shards, jax.process_index() == 0
+        self.shards = shards
         self._mesh = Mesh(np.array(available[: self.count]), (_AXIS,))
 
     def _along(self, axis: int | None) -> NamedSharding:

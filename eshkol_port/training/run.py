@@ -19,7 +19,7 @@ from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port.data.examples import LABELS, Batch, Examples
 from eshkol_port.model.folder import read_folder
 from eshkol_port.model.model import Model
-from eshkol_port.training.checkpoints import Record, RunFolder, State
+from eshkol_port.training.checkpoints import Record, RunFolder, State, step_of
 from eshkol_port.training.options import Options
 from eshkol_port.training.stepping import NotFinite, Trainer, Weights
 
@@ -49,6 +49,8 @@ def _noting_interrupts() -> Iterator[list[int]]:
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     before = {x: signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM) if is_main}
+    if is_main and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        before[signal.SIGHUP] = signal.SIG_DFL  # Under nohup it is ignored, and stays so.
 
     def restore() -> None:
         for number, handler in before.items():
@@ -77,6 +79,7 @@ class Run:
         steps: int,
         options: Options,
         identity: Mapping[str, Any],
+        folder: RunFolder | None,
     ) -> None:
         self.trainer, self.examples, self.options = trainer, examples, options
         self.size, self.steps, self.identity = size, steps, json.loads(json.dumps(identity))
@@ -84,15 +87,19 @@ class Run:
         self.notes: list[str] = []
         self.loss_before = math.nan
         self.best: _Best | None = None
-        is_first, path = trainer.placement.is_first, options.run_folder
-        self.folder = None if path is None else RunFolder(Path(path), writes=is_first)
+        self.folder = folder
+        self.measured: list[Batch] = []
         epoch = math.ceil(len(examples.training) / (size * options.accumulate))
         self._eval_every = options.eval_every or epoch
 
+    def note(self, *texts: str) -> None:
+        self.notes += texts
+        for text in texts if self.options.on_note else ():
+            self.options.on_note(text)  # type: ignore[misc]
+
     def start(self, measured: list[Batch]) -> None:
         """Take up the last checkpoint, if there is one and that is asked."""
-        if self.folder:
-            self.folder.require_own()
+        self.measured = measured
         saved = self.folder.checkpoints() if self.folder else []
         if self.folder and saved and not (self.options.resume or self.options.force):
             hint = "go on with --resume, or start again with --force"
@@ -100,16 +107,17 @@ class Run:
         saved = saved if self.options.resume else []
         if self.folder and saved:
             self._restore(self.folder.load(saved[-1]), saved[-1])
+            self.note(f"the run goes on from {saved[-1]}")
         elif self.options.resume:
-            self.notes.append("there was no checkpoint, so the run started from the beginning")
+            self.note("there is no checkpoint, so the run starts from the beginning")
         digest = zlib.crc32(json.dumps([self.identity, self.steps]).encode())
         if len({*map(tuple, self.trainer.placement.of_each([digest, self.trainer.steps]))}) > 1:
             hint = "give each the same model, data and options, and one shared folder for the run"
             raise EshkolError("usage", "the processes do not have the same run", hint=hint)
         if not saved:
             self.loss_before = self.trainer.measure(measured)["loss"]
-            if self.folder and self.folder.writes:
-                self.folder.clear()
+            if self.folder:
+                self.folder.remove_after(-1)
 
     def finish(self) -> None:
         """Take the remaining steps."""
@@ -123,22 +131,29 @@ class Run:
         except NotFinite as error:
             self._keep_last_good_state(error)
             raise
-        finally:
-            if not self.trainer.steps and self.folder.writes:
-                self.folder.clear()
-        if self.options.save_every or self.options.resume:
-            self._save()
-        self.folder.plot(self.history)
+        try:
+            if self.options.save_every or self.options.resume:
+                self._save()
+            self.folder.plot(self.history)
+        except NotFinite:
+            raise
+        except EshkolError as error:  # There may still be room for the model.
+            self.note(error.message)
+
+    def _batches(self) -> Iterator[list[Batch]]:
+        """Yield those of each step from the present one on."""
+        options, skipped = self.options, self.trainer.steps * self.options.accumulate
+        drawn = self.examples.training.forever(
+            self.size, options.seed if options.shuffle else None, skipped
+        )
+        while True:
+            yield [*map(self.examples.batch, islice(drawn, options.accumulate))]
 
     def _advance(self, interrupts: list[int]) -> None:
         trainer, options, saved_at = self.trainer, self.options, time.monotonic()
-        seed, skipped = (
-            options.seed if options.shuffle else None,
-            trainer.steps * options.accumulate,
-        )
-        batches = map(self.examples.batch, self.examples.training.forever(self.size, seed, skipped))
+        batches = self._batches()
         while trainer.steps < self.steps and not self._has_lost_patience():
-            self._step(list(islice(batches, options.accumulate)))
+            self._step(next(batches))
             if not self.folder:
                 continue
             is_late = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
@@ -184,9 +199,7 @@ class Run:
     def result(self) -> tuple[Model, dict[str, float]]:
         """Return the trained model, and how it did in validation."""
         if self.best and self.best.step != self.trainer.steps:
-            self.notes.append(
-                f"the weights are those of step {self.best.step}, where validation was best"
-            )
+            self.note(f"the weights are those of step {self.best.step}, where validation was best")
             self.trainer.restore(self.best.params, self.trainer.snapshot()[1])
         step = self.best.step if self.best else self.trainer.steps
         params = self.trainer.placement.gathered(self.trainer.params)
@@ -197,13 +210,31 @@ class Run:
         return self.trainer.result(params, steps, {LABELS: json.dumps(classes)} if classes else {})
 
     def _keep_last_good_state(self, error: NotFinite) -> None:
+        """One batch may be at fault. If it is the weights, the state before them is kept."""
         assert self.folder
-        if self.trainer.steps:
-            with suppress(EshkolError):  # The weights may be past saving, or the disk full.
+        with suppress(EshkolError):  # The disk may be full.
+            try:
+                self.trainer.measure(self.measured)
+            except NotFinite:
+                self._go_back_to(max(0, self.trainer.steps - 1))
+            if self.trainer.steps:
                 self._save()
                 self.folder.plot(self.history)
-        if kept := self.folder.checkpoints():
-            error.hint = f"{error.hint}; the last good states are in {listing(kept)}"
+        if kept := [x for x in self.folder.checkpoints() if step_of(x) <= self.trainer.steps]:
+            error.hint = f"{error.hint}; the last good state is {kept[-1]}"
+
+    def _go_back_to(self, step: int) -> None:
+        """No copy of the weights is held for this, so the steps since a checkpoint are repeated."""
+        assert self.folder
+        self.folder.remove_after(step)
+        history, best = self.history[:step], self.best
+        if earlier := [x for x in self.folder.checkpoints() if step_of(x) <= step]:
+            self._restore(self.folder.load(earlier[-1]), earlier[-1])
+        else:
+            self.trainer.reset()
+        for batches in islice(self._batches(), step - self.trainer.steps):
+            self.trainer.step(batches)
+        self.history, self.best = history, best if best and best.step <= step else None
 
     def _save(self) -> Path:
         assert self.folder
@@ -245,4 +276,3 @@ class Run:
         if facts["best"] and self.options.patience:
             step, loss = facts["best"]
             self.best = _Best(step, loss, {path: arrays[f"best.{path}"] for path in trainer.params})
-        self.notes.append(f"the run went on from {checkpoint}")

@@ -58,20 +58,25 @@ class Trainer:
         placement: Placement,
         options: Options,
     ) -> None:
-        self.model, self.objective, self.rule, self.scale = model, objective, rule, scale
+        self.model, self.objective, self.rule = model, objective, rule
+        self.scale: LossScale | None = scale
         self.placement, self.options = placement, options
         self.dtypes = {path: model._weights[path].dtype for path in trained}
         self.fixed = placement.weights(
             {p: x for p, x in model._weights.items() if p not in trained}
         )
-        self.params = placement.weights(
-            {p: jnp.array(model._weights[p], dtypes.accumulator(t)) for p, t in self.dtypes.items()}
-        )
-        self.state = jax.jit(lambda params: placement.kept(rule.init(params)))(self.params)
-        self.steps, self.key = 0, random.key_of(options.seed % 2**64)
+        self.key = random.key_of(options.seed % 2**64)
+        self.reset()
         self._staged_measures = Staged(self._measures)
         self._staged_sum = Staged(self._sum)
         self._staged_step = Staged(self._step, donate=(0, 1))
+
+    def reset(self) -> None:
+        weights, placement = self.model._weights, self.placement
+        wide = {p: jnp.array(weights[p], dtypes.accumulator(t)) for p, t in self.dtypes.items()}
+        self.params, self.steps = placement.weights(wide), 0
+        self.state = jax.jit(lambda params: placement.kept(self.rule.init(params)))(self.params)
+        self.scale = self.scale and LossScale()
 
     @property
     def interpreted(self) -> places.TraceStopped | None:

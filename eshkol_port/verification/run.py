@@ -51,7 +51,6 @@ def verify(
     if the outputs agree. `progress` is told how many gradients are checked, and how many there are.
     """
     require_model(model)
-    model = model._merged()
     options = Options(inputs, gradients, depths, tolerance, gradient_tolerance, seed, progress)
     try:
         found = references.find(model, against, reference, allow)
@@ -90,7 +89,7 @@ def compare(
 ) -> Report:
     """Without a reference, only the gradients can be checked."""
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        flat, inputs = as_flat(model, options.inputs)
+        flat, inputs = as_flat(model._merged(), options.inputs)
         run = _Run(flat, replace(options, inputs=inputs), notes=list(notes))
         if reference is None:
             run.alone()

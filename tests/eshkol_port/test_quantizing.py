@@ -241,7 +241,7 @@ def test_a_file_is_never_held_whole(tmp_path):
     [
         ({"dtype": "int4"}, "the dtype must be int8"),
         ({"method": "best"}, "one of minmax, percentile, mse"),
-        ({"exclude": "head.*"}, "no weight matches"),
+        ({"exclude": "head.*"}, "matches none"),
         ({"exclude": "dense"}, "is left to quantise"),
         ({"calibration_data": X}, "must be a dict of arrays"),
         ({"calibration_data": [X]}, "must be a dict"),
@@ -272,7 +272,7 @@ def test_the_command_reports_sizes_and_the_change(dense, cli):
         "handwritten -o handwritten --force": "would lose its floats",
         "handwritten -o again.safetensors": "a model folder or an .onnx file",
         "handwritten --data out.onnx -o again": "out.onnx",
-        "handwritten --exclude nothing -o again": "no weight matches",
+        "handwritten --exclude nothing -o again": "matches none",
     }.items():
         outcome = cli(f"quantize {line}")
         assert (outcome.status, message in outcome.err) == (2, True), outcome.err

@@ -16,7 +16,7 @@ import pytest
 from eshkol_port import EshkolError, load, train
 from eshkol_port.training import checkpoints
 from support import learners
-from support.models import handwritten, normal
+from support.models import edit, handwritten, normal
 
 DATA = {"x": normal(40, 3), "target": normal(40, 2, seed=1)}
 OPTIONS = {"steps": 12, "batch_size": 6, "learning_rate": 0.02, "schedule": "cosine"}
@@ -82,6 +82,37 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_state(cli, tmp_path):
         "handwritten",
         "out.run",
     ]
+
+
+@pytest.mark.parametrize("save_every", [None, 1])
+def test_weights_that_blow_up_leave_the_state_before_them(save_every, tmp_path):
+    model, options = learners.affine(tmp_path), {"optimizer": "sgd", "learning_rate": 1e6}
+    with pytest.raises(EshkolError, match=r"after 3 steps(?s:.*)good state is .*step-2"):
+        train(model, DATA, **options, run_folder=tmp_path / "run", save_every=save_every)
+    assert max(x.name for x in tmp_path.glob("run/step-*")) == "step-2"
+    assert bits(load(tmp_path / "run" / "step-2")) == bits(
+        train(model, DATA, **options, steps=2).model
+    )
+
+
+def test_resuming_replaces_only_the_run_s_own_output(cli, tmp_path):
+    learners.affine(tmp_path)
+    np.savez("data.npz", **DATA)
+    line = "train handwritten --data data.npz --resume -o out --steps"
+    assert cli(line, 1).status == cli(line, 2, "--clip-norm", 1).status == 0
+    edit(Path("out"), "(linear x p.dense)", "(relu (linear x p.dense))")
+    assert "already exists" in cli(line, 3).err
+
+
+def test_two_runs_do_not_share_a_folder(tmp_path):
+    model, options = learners.affine(tmp_path), {"steps": 1, "run_folder": tmp_path / "run"}
+
+    def second(*_):
+        with pytest.raises(EshkolError, match="another run is using"):
+            train(model, DATA, **options)
+
+    assert train(model, DATA, **options, progress=second).losses
+    assert (tmp_path / "run" / "log.jsonl").read_text()
 
 
 def test_a_full_disk_loses_no_checkpoint(tmp_path, monkeypatch):

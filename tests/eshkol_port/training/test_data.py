@@ -31,6 +31,8 @@ SAVED = {
     "wide.csv": CSV.encode("utf-16"),
     "blank rows.csv": "\n" + CSV.replace("\n", "\n\n,,,\n"),
     "title.csv": 'sep=;\n"Measured, in 2024";;;\n\n' + EUROPEAN,
+    "preamble.csv": "Label,of the run\n" + CSV,
+    "numpy.csv": "# " + CSV,
     "capitals.CSV": CSV.upper(),
     "spaces.csv": CSV.replace(",", " , "),
     "quoted.csv": "".join(f'"{x}"\n' for x in EUROPEAN.replace(";", '","').split()),
@@ -95,6 +97,9 @@ def test_a_file_gives_its_arrays(name, tmp_path):
         ("a.csv", "a,b,c,label\n1,2,3,x\n1,2,3,y\n1,2,3,z\n", r"3 classes \(x, y, z\)"),
         ("a.csv", CSV.replace("a,", "é,").encode("cp1252"), "line 1 .* is not UTF-8"),
         ("a.csv", "", "is empty"),
+        ("a.csv", CSV.replace("1000.25", "inf"), "x on line 3 of .* holds inf"),
+        ("a.csv", "a;b;c;label\n1.200;2;3;0\n", "line 2 .* a fraction or thousands"),
+        ("a.csv", "a,b,c,label\n1,2,3,x\n1,2,3,NA\n", "NA on line 3 .* marks no class"),
         ("a.xlsx", b"PK\3\4", "no kind of file to train on"),
         ("a.jsonl", f"[{LINES}]", "line 1 .* is not JSON"),
         ("a.jsonl", LINES.replace('"target": 0', '"other": 0'), "line 2 .* no value for target"),
@@ -104,6 +109,13 @@ def test_a_file_gives_its_arrays(name, tmp_path):
 def test_a_bad_file_is_refused_with_the_place(name, content, expected, tmp_path):
     with pytest.raises(EshkolError, match=expected):
         train(learners.affine(tmp_path), saved(tmp_path, name, content), loss="cross-entropy")
+
+
+def test_quotes_between_tabs_may_be_only_text(tmp_path):
+    file = saved(tmp_path, "a.tsv", 'text\tlabel\n"good\tIris A\nbad\tb\nfilm"\tiris a\n')
+    model = learners.bag_of_words(tmp_path)
+    examples = Examples(model, file, Reading(learners.tokenizer(tmp_path)))
+    assert (len(examples.training), examples.classes) == (3, ["b", "Iris A"])
 
 
 def test_texts_are_padded_to_a_few_lengths_with_a_mask(tmp_path):

@@ -38,7 +38,8 @@ def test_a_port_keeps_its_adapters_and_its_export_merges_them(tiny, cli, tmp_pat
     logits = run_onnxruntime(exported, feed)["logits"]
     assert_allclose(logits, tuned(feed)["logits"], atol=1e-5)
     assert abs(logits - before(feed)["logits"]).max() > 1e-3
-    assert cli("export tuned -o tuned.onnx --verify").status == 0
+    outcome = cli("export tuned -o tuned.onnx --verify")
+    assert (outcome.status, "not checked" in outcome.out + outcome.err) == (0, False)
 
 
 def test_a_new_head_goes_on_training_whole(tiny):
@@ -86,6 +87,6 @@ def test_source_that_does_not_fit_the_adapters_is_refused(old, new, expected, tm
 def test_quantize_merges_them_and_calibrates_on_a_csv_file(cli, tmp_path):
     tuned = train(lora(learners.affine(tmp_path)), {"x": X, "target": Y}, learning_rate=0.1).model
     tuned.save("tuned")
-    np.savetxt("x.csv", np.c_[X, Y[:, 0]], delimiter=",", header="a,b,c,target", comments="")
+    np.savetxt("x.csv", X, delimiter=",", header="a,b,c")
     assert cli("quantize tuned --data x.csv -o small").status == 0
     assert_allclose(load("small")({"x": X})["output"], tuned({"x": X})["output"], atol=0.02)

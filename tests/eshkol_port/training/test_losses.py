@@ -54,6 +54,38 @@ def test_plain_text_has_each_token_predicted_once(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("labels", "loss", "pairs"),
+    [
+        ([[-100, -100, 2, 4], [3, 5]], None, ([6, 2, 3], [2, 4, 5])),
+        ([[-100, -100, 2, 4], [3, 5]], "next-token", ([6, 2, 3], [2, 4, 5])),
+        ([[1, -100, 0, 1], [9, 8]], None, ([7, 2, 4, 3, 5], [1, 0, 1, 9, 8])),
+    ],
+)
+def test_a_file_may_have_a_label_for_each_token(labels, loss, pairs, tmp_path):
+    rows = zip([[7, 6, 2, 4], [3, 5]], labels, strict=True)
+    text = "".join(json.dumps({"input_ids": x, "labels": y}) + "\n" for x, y in rows)
+    (tmp_path / "a.jsonl").write_text(text)
+    training = train(learners.bigrams(tmp_path), tmp_path / "a.jsonl", loss=loss, steps=1)
+    assert_allclose(training.losses, -log_softmax(normal(10, 10), 1)[pairs].mean(), 1e-6)
+
+
+def test_a_loss_that_broadcasts_a_column_against_a_vector_is_refused(tmp_path):
+    (file := tmp_path / "mine.esk").write_text(
+        "(require eshkol/xla) (define (loss y t) (mean (- y t)))"
+    )
+    with pytest.raises(EshkolError, match="pairs each example with every other"):
+        train(learners.affine(tmp_path, 1), {"x": X, "target": Y[:, 0]}, loss=file)
+
+
+def test_validation_needs_a_whole_batch_of_a_model_that_takes_no_other(tmp_path):
+    body = "(define (forward p [x : (Tensor f32 [4 3])]) (matmul x p.w))"
+    model = load(handwritten(tmp_path, body, w=normal(3, 2)))
+    with pytest.raises(EshkolError, match="batches of 4, but 3 examples are held out"):
+        train(model, DATA, validation=0.25)
+    assert "leaves out 2 examples" in train(model, DATA, validation=0.5, steps=1).notes[-1]
+
+
 def test_a_target_that_is_shifted_already_is_refused(tmp_path):
     ids = np.arange(8).reshape(2, 4)
     data = {"input_ids": ids, "attention_mask": ids * 0 + 1, "target": ids + 1}
@@ -169,7 +201,7 @@ def test_options_come_from_a_file_unless_they_are_flags(cli, tmp_path):
     (tmp_path / "runs").mkdir()
     np.savez("runs/data.npz", **DATA)
     text = (
-        'data = "data.npz"\nsteps = 9\nlr = 0.1\noptimizer = "sgd"\nshuffle = false\nonly = "bias"'
+        'data = "data.npz"\nepochs = 9\nlr = 0.1\noptimizer = "sgd"\nshuffle = false\nonly = "bias"'
     )
     (tmp_path / "runs" / "a.toml").write_text(text)
     assert cli("train handwritten --config runs/a.toml --steps 1 -o out").status == 0
@@ -178,7 +210,7 @@ def test_options_come_from_a_file_unless_they_are_flags(cli, tmp_path):
     assert_allclose(trained["bias"], normal(2) - 0.1 * errors.mean(0), rtol=1e-5)
     assert_array_equal(trained["weight"], normal(3, 2))
     assert json.loads((tmp_path / "out" / "log.jsonl").read_text())["step"] == 1
-    (tmp_path / "runs" / "a.toml").write_text(text.replace("steps", "stpes"))
+    (tmp_path / "runs" / "a.toml").write_text(text.replace("epochs", "stpes"))
     assert "did you mean steps" in cli("train handwritten --config runs/a.toml -o more").err
 
 
