@@ -1,9 +1,9 @@
-"""Where examples come from: a dict of arrays, a file, or a folder of files."""
+"""Where examples come from: dicts of arrays, a file, or a folder of files."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from eshkol_port.files.arrays import read_npz, read_safetensors
 from eshkol_port.files.identify import head_of
 from eshkol_port.model.inputs import Input, as_numbers, converted
 
-Data = Mapping[str, Any] | str | os.PathLike[str]
+Data = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str]
 Shard = Callable[[], Table]
 
 _SPREADSHEETS = ".xlsx", ".ods"
@@ -28,11 +28,15 @@ _SPREADSHEETS = ".xlsx", ".ods"
 
 def shards_of(data: Data, layout: Layout) -> list[Shard]:
     """Return what reads each part of `data`. No more than one has to fit in memory."""
-    require(isinstance(data, Mapping | str | os.PathLike), "the data", "arrays or a path", data)
     for each in layout.inputs:
         _require_batch_first(each)
     if isinstance(data, Mapping):
         return [partial(_of_arrays, data, layout)]
+    if not isinstance(data, str | os.PathLike):
+        parts = data if isinstance(data, list | tuple) else []
+        are_arrays = parts and all(isinstance(each, Mapping) for each in parts)
+        require(are_arrays, "the data", "a dict of arrays, a list of those, or a path", data)
+        return [partial(_of_arrays, x, layout, f"part {n}") for n, x in enumerate(parts)]
     if not (path := Path(data)).is_dir():
         return [partial(_READERS.get(_suffix(path), _of_unknown), path, layout)]
     files = [x for x in sorted(path.iterdir()) if _suffix(x) in _READERS and x.name[0] not in ".~"]

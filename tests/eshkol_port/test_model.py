@@ -63,7 +63,7 @@ def test_with_params_does_not_share_the_callers_memory(linear):
         (lambda m, d: train(m, d, loss="mse", seed=-1), "seed must be 0 or more"),
         (lambda m, d: train(m, d, loss="mse", learning_rate="0.1"), "must be a finite number"),
         (lambda m, d: train(m, d, loss=min), "must be a name or an .esk file"),
-        (lambda m, d: train(m, [d], loss="mse"), "must be arrays or a path"),
+        (lambda m, d: train(m, [1], loss="mse"), "must be a dict of arrays"),
         (lambda m, d: train("folder", d, loss="mse"), "must be a Model"),
         (lambda m, d: verify("folder"), "must be a Model"),
         (lambda m, d: verify(m, 3), "no reference takes"),

@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -85,8 +86,9 @@ def classifier(tmp_path):
 
 
 def batches(model, file, tokenizer, size=16):
-    examples = Examples(model, file, Reading(tokenizer, longest=64))
-    return [*map(examples.batch, examples.training.once(size))]
+    with jax.enable_x64(True):
+        examples = Examples(model, file, Reading(tokenizer, longest=64))
+        return [*map(examples.batch, examples.training.once(size))]
 
 
 def accuracy(path, held):
@@ -116,9 +118,9 @@ def test_minilm_beats_a_head_alone_and_its_exports_keep_that(classifier, reviews
     )
     whole.model.save(tmp_path / "tuned")
     whole.model.export(paths[0])
-    print(head.validation, whole.validation, flush=True)
     assert cli(f"quantize tuned --data {data} --tokenizer {MINILM} -o int8.onnx").status == 0
     (exact, narrow), sizes = (accuracy(x, held) for x in paths), [x.stat().st_size for x in paths]
+    print(head.validation, whole.validation)
     print(f"{exact=}, {narrow=}, {sizes=}, {sum(len(y) for _, y in held)} held out")
     assert head.validation["accuracy"] < whole.validation["accuracy"] == pytest.approx(exact)
     assert sizes[1] <= 0.3 * sizes[0]

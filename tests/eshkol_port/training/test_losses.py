@@ -110,6 +110,12 @@ def test_accumulated_batches_are_one_larger_batch(tmp_path):
     assert_allclose(one.losses, three.losses, rtol=1e-5)
 
 
+def test_a_list_of_batches_is_data_too(tmp_path):
+    parts = [{name: x[rows] for name, x in DATA.items()} for rows in (slice(5), slice(5, None))]
+    model, options = learners.affine(tmp_path), {"steps": 4, "batch_size": 4, "shuffle": False}
+    assert train(model, parts, **options).losses == train(model, DATA, **options).losses
+
+
 def test_validation_measures_every_example_without_dropout(tmp_path):
     held = {"x": X[:7], "target": LABELS[:7]}
     data = {"x": X, "target": LABELS}
