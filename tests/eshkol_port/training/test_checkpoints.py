@@ -46,6 +46,7 @@ def in_float16(folder):
 @pytest.mark.usefixtures("quickly_compiled")
 def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_bits(make, more, tmp_path):
     model, options = make(tmp_path), OPTIONS | more | {"run_folder": tmp_path / "run"}
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt, match="step-7"):
         train(model, DATA, **options, progress=interrupt_at(7))
     with pytest.raises(EshkolError, match="holds an earlier run"):
@@ -59,7 +60,7 @@ def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_bits(make, more, tmp_path)
     log = [*map(json.loads, (tmp_path / "run" / "log.jsonl").read_text().splitlines())]
     assert [(x["step"], x["loss"]) for x in log] == list(enumerate(plain.losses, 1))
     assert ElementTree.parse(tmp_path / "run" / "loss.svg").getroot().tag.endswith("svg")
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_loss_that_is_not_finite_leaves_the_last_good_state(cli, tmp_path):
