@@ -12,7 +12,7 @@ from eshkol_lang.errors import listing
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_port.data.records import key_of
-from eshkol_port.data.table import PARTNER, TARGET, Table, is_ragged, is_text, refusal
+from eshkol_port.data.table import PARTNER, TARGET, Table, elements_of, is_ragged, is_text, refusal
 from eshkol_port.data.tokens import Roles
 from eshkol_port.files.arrays import bytes_of
 from eshkol_port.model.inputs import Input
@@ -39,7 +39,7 @@ class Survey:
             if is_ragged(column):
                 self._require_sequences(table, name)
                 self.digest.update(bytes_of(np.array([*map(len, column)])))
-            elements = np.concatenate(list(column)) if is_ragged(column) else column
+            elements = elements_of(column)
             self.digest.update(
                 str(column.tolist()).encode() if is_text(column) else bytes_of(elements)
             )

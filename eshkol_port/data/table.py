@@ -46,7 +46,7 @@ class Table:
     def first(self, name: str, is_wanted: Any) -> tuple[Any, str] | None:
         """Return the first element of a column that `is_wanted` marks, and its place."""
         column = self.columns[name]
-        elements = np.concatenate(list(column)) if is_ragged(column) else column
+        elements = elements_of(column)
         if not len(found := np.argwhere(is_wanted(elements))):
             return None
         row = found[0, 0]
@@ -62,6 +62,11 @@ def ragged(rows: Iterable[np.ndarray]) -> np.ndarray:
 
 def is_ragged(column: np.ndarray) -> bool:
     return column.dtype == object
+
+
+def elements_of(column: np.ndarray) -> np.ndarray:
+    """Return a ragged column's rows end to end, and any other as it is."""
+    return np.concatenate(list(column)) if is_ragged(column) else column
 
 
 def is_text(column: np.ndarray) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_port.data.table import IGNORED, TARGET, Columns, is_ragged, ragged, refusal
+from eshkol_port.data.table import IGNORED, TARGET, Columns, elements_of, is_ragged, ragged, refusal
 from eshkol_port.model.inputs import Input
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -46,7 +46,7 @@ class Roles:
         fillings = {self.ids: pad, TARGET: IGNORED}
         for name, column in columns.items():
             if is_ragged(column):
-                elements = np.concatenate(list(column))
+                elements = elements_of(column)
                 filled = np.full(is_token.shape, fillings.get(name, 0), elements.dtype)
                 filled[is_token], column = elements, filled
             arrays[name] = column

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 import eshkol_port
 from eshkol_lang import ops, places
-from eshkol_lang.data import Keyword, List, MutableString, Record, Symbol, Tensor
+from eshkol_lang.data import List, MutableString, Record, Tensor
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import OpProcedure, Primitive
@@ -21,6 +18,7 @@ from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.transforms import trees
 from eshkol_port.model.model import Model
+from eshkol_port.procedures.crossing import plain, print_note
 from eshkol_port.procedures.models import as_procedure, model_of
 from eshkol_port.quantizing.notes import without_warnings
 
@@ -66,13 +64,13 @@ class _Quantize(OpProcedure):
             quantized = eshkol_port.quantize(
                 ported,
                 _data(calibration_data, ported),
-                dtype=_word(dtype),
-                method=_word(method),
+                dtype=plain(dtype),
+                method=plain(method),
                 per_channel=per_channel,
-                exclude=[*map(_word, exclude)] if isinstance(exclude, List) else _word(exclude),
+                exclude=plain(exclude),
             )
         for text in quantized._notes:
-            print(f"note: {text if text.isprintable() else ascii(text)}", file=sys.stderr)
+            print_note(text)
         return as_procedure(quantized)
 
 
@@ -82,12 +80,6 @@ def _data(data: Any, model: Model) -> Any:
     if isinstance(data, str | MutableString):
         return str(data)
     return (_batch(each, model) for each in (data if isinstance(data, List) else [data]))
-
-
-def _word(value: Any) -> Any:
-    if isinstance(value, Keyword | Symbol):
-        return value.name
-    return str(value) if isinstance(value, MutableString | np.dtype) else value
 
 
 def _batch(data: Any, model: Model) -> Mapping[str, Any]:

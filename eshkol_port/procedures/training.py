@@ -2,40 +2,23 @@
 
 from __future__ import annotations
 
-import sys
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 from eshkol_lang import places
-from eshkol_lang.data import Keyword, List, MutableString, Record, Symbol, Tensor
+from eshkol_lang.data import Keyword
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_lang.evaluator.scope import Restricted
 from eshkol_lang.library.standard import BuiltinModule
-from eshkol_lang.syntax.writer import display, mention
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.syntax.writer import mention
 from eshkol_port.model.model import Model
+from eshkol_port.procedures.crossing import plain, print_note
 from eshkol_port.procedures.models import as_procedure, assign_weights, model_of
 
 library = Library()
-
-
-def _plain(value: Any) -> Any:
-    """Return an Eshkol value as a Python caller would give it."""
-    if isinstance(value, Record):
-        return {name: _plain(each) for name, each in value.fields.items()}
-    if isinstance(value, List):
-        return [*map(_plain, value)]
-    if isinstance(value, Symbol | Keyword):
-        return value.name
-    if isinstance(value, dtypes.DType):
-        return dtypes.name_of(value)
-    if isinstance(value, Fraction | MutableString):
-        return float(value) if isinstance(value, Fraction) else display(value)
-    return value.array if isinstance(value, Tensor) else value
 
 
 def _loaded(name: str, model: Any) -> Model:
@@ -51,9 +34,9 @@ def _lora(model: Any, *, rank: int = 8, alpha: Any = None, target_modules: Any =
     """`model` with low-rank adapters, on the weights that the globs `target-modules` match."""
     from eshkol_port.training.adapting import lora
 
-    targets = () if target_modules is None else _plain(target_modules)
+    targets = () if target_modules is None else plain(target_modules)
     return as_procedure(
-        lora(_loaded("lora", model), rank=rank, alpha=_plain(alpha), target_modules=targets)
+        lora(_loaded("lora", model), rank=rank, alpha=plain(alpha), target_modules=targets)
     )
 
 
@@ -67,11 +50,11 @@ def _train(model: Any, data: Any, *options: Any) -> Procedure:
     names, values = options[::2], options[1::2]
     if len(names) != len(values) or not all(isinstance(each, Keyword) for each in names):
         raise EshkolError("arity", "train takes a model, data, and then keywords with their values")
-    given = {k.name.replace("-", "_"): _plain(x) for k, x in zip(names, values, strict=True)}
-    given["on_note"] = lambda text: print(f"note: {text}", file=sys.stderr)
+    given = {k.name.replace("-", "_"): plain(x) for k, x in zip(names, values, strict=True)}
+    given["on_note"] = print_note
     if isinstance(progress := given.get("progress"), Procedure):
         given["progress"] = partial(machine.call, progress)
-    assign_weights(model, train(_loaded("train", model), _plain(data), **given).model)
+    assign_weights(model, train(_loaded("train", model), plain(data), **given).model)
     return model
 
 

@@ -85,7 +85,7 @@ def _train(model: Model, data: Data, options: Options, folder: RunFolder | None)
     examples = Examples(model, data, _reading(options), options.validation, options.seed)
     prediction, count = Prediction(model, options.loss_on), len(examples.training)
     size = _batch_size(options.batch_size, prediction.fixed_batch, count, placement.count)
-    drawn = examples.training.forever(size, options.seed if options.shuffle else None)
+    drawn = examples.training.forever(size, options.order_seed)
     measured = [*map(examples.batch, islice(drawn, min(_MEASURED_BATCHES, -(-count // size))))]
     rows = slice(prediction.fixed_batch)
     prepare(

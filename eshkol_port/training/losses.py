@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
 from eshkol_port._arguments import require
 from eshkol_port.data.examples import Batch, Examples
-from eshkol_port.data.table import IGNORED, PARTNER, TARGET, Table, is_ragged, refusal
+from eshkol_port.data.table import IGNORED, PARTNER, TARGET, Table, elements_of, is_ragged, refusal
 from eshkol_port.model.staged import Staged
 from eshkol_port.training import metrics
 from eshkol_port.training.classes import check_classes, find_class_axis, label_refusal, sums_to_one
@@ -49,15 +50,15 @@ class _Task:
     batch: Batch
     class_axis: int | None
 
+    @cached_property
     def output(self) -> np.ndarray:
         return np.asarray(Staged(self.prediction)(self.weights, self.batch.inputs), float)
 
     def scores_before(self, last: Any) -> Callable[[Arrays, Arrays], Any] | None:
         """Return what gives logarithms or logits for the output, if the op `last` makes it."""
         scores = self.prediction.before(last)
-        with suppress(
-            TraceStopped
-        ):  # Some source, such as `gradient`, runs under no other handler.
+        # Some source, such as `gradient`, runs under no other handler.
+        with suppress(TraceStopped):
             return scores if Staged(scores)(self.weights, self.batch.inputs) is not None else None
         return None
 
@@ -87,7 +88,7 @@ def _evident(task: _Task) -> str:
     table, ids = task.examples.training.table(0), str(task.examples.roles.ids)
     if TARGET not in table.columns or (ids in table.columns and not _shift_in(table, ids)):
         return NEXT_TOKEN
-    target, shape = task.batch.target, task.output().shape[1:]
+    target, shape = task.batch.target, task.output.shape[1:]
     if dtypes.is_float(target.dtype) and shape in (target.shape[1:], (*target.shape[1:], 1)):
         return "mse"
     if shape not in ((), (1,)):
@@ -123,9 +124,9 @@ def _require_room(examples: Examples, room: int) -> None:
 
 
 def _cross_entropy(plain: Objective, task: _Task) -> Objective:
-    output, prediction, examples = task.output(), task.prediction, task.examples
+    output, prediction, examples = task.output, task.prediction, task.examples
     if output.ndim == 3 and task.batch.target.ndim == 2 and _has_gaps(examples):
-        return _for_each_token(plain, task, output)
+        return _for_each_token(replace(plain, loss=_of_library("token-cross-entropy")), task)
     name = str(prediction.name)
     axis = find_class_axis(
         output, examples.training.table(0), task.class_axis, prediction.graph, name
@@ -159,17 +160,16 @@ def _has_gaps(examples: Examples) -> bool:
     return any(is_ragged(each) or (each == IGNORED).any() for each in targets)
 
 
-def _for_each_token(plain: Objective, task: _Task, output: np.ndarray) -> Objective:
+def _for_each_token(plain: Objective, task: _Task) -> Objective:
     """The logarithms of a softmax are logits too."""
-    classes = output.shape[-1]
+    classes = task.output.shape[-1]
     for table in task.examples.tables() if TARGET in task.examples.columns else ():
         if found := table.first(TARGET, lambda x: (x != IGNORED) & ((x < 0) | (x >= classes))):
             raise label_refusal(*found, classes)
     return replace(
         plain,
-        loss=_of_library("token-cross-entropy"),
         metrics=metrics.of_tokens,
-        scores=task.scores_before(ops.softmax) if _are_shares(output) else None,
+        scores=task.scores_before(ops.softmax) if _are_shares(task.output) else None,
         count=lambda target: int(metrics.token_count(target)),
     )
 
@@ -185,7 +185,7 @@ def _binary(plain: Objective, task: _Task) -> Objective:
             message = f"the label {found[0]} in {found[1]} is not from 0 to 1"
             raise refusal(message, "correct that example, or remove it")
     suited = replace(plain, metrics=metrics.of_logits)
-    if _are_shares(task.output()) and (scores := task.scores_before(ops.sigmoid)):
+    if _are_shares(task.output) and (scores := task.scores_before(ops.sigmoid)):
         note = "the model ends in sigmoid, so the loss is taken from its logits"
         return replace(suited, scores=scores, notes=[note])
     return suited
@@ -196,8 +196,7 @@ def _next_token(plain: Objective, task: _Task) -> Objective:
         if shift := _shift_in(table, str(task.examples.roles.ids)):
             raise refusal(shift, "leave the target out; for a shifted one, use cross-entropy")
     return replace(
-        _for_each_token(plain, task, task.output()),
-        loss=plain.loss,
+        _for_each_token(plain, task),
         metrics=metrics.of_next_tokens,
         count=lambda target: int(metrics.token_count(target[:, 1:])),
     )
@@ -208,8 +207,7 @@ def _shift_in(table: Table, name: str) -> str | None:
     ids, target = table.columns[name], table.columns[TARGET]
     if target.shape != ids.shape or is_ragged(target) != is_ragged(ids):
         return f"the target of next-token must have the shape of {name}"
-    flat = np.concatenate(list(ids)) if is_ragged(ids) else ids
-    found = table.first(TARGET, lambda x: (x != flat) & (x != IGNORED))
+    found = table.first(TARGET, lambda x: (x != elements_of(ids)) & (x != IGNORED))
     return found and f"{found[1]} differs from {name}, but next-token does the shifting itself"
 
 

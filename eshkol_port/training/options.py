@@ -83,6 +83,10 @@ class Options:
     progress: Callable[[int, int, float], None] | None = None
     on_note: Callable[[str], None] | None = None
 
+    @property
+    def order_seed(self) -> int | None:
+        return self.seed if self.shuffle else None
+
 
 def read_options(given: Mapping[str, Any]) -> Options:
     """None stands for an option's default."""

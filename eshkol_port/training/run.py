@@ -143,9 +143,7 @@ class Run:
     def _batches(self) -> Iterator[list[Batch]]:
         """Yield those of each step from the present one on."""
         options, skipped = self.options, self.trainer.steps * self.options.accumulate
-        drawn = self.examples.training.forever(
-            self.size, options.seed if options.shuffle else None, skipped
-        )
+        drawn = self.examples.training.forever(self.size, options.order_seed, skipped)
         while True:
             yield [*map(self.examples.batch, islice(drawn, options.accumulate))]
 

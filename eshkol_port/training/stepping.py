@@ -62,9 +62,8 @@ class Trainer:
         self.scale: LossScale | None = scale
         self.placement, self.options = placement, options
         self.dtypes = {path: model._weights[path].dtype for path in trained}
-        self.fixed = placement.weights(
-            {p: x for p, x in model._weights.items() if p not in trained}
-        )
+        self._untrained = {p: x for p, x in model._weights.items() if p not in self.dtypes}
+        self.fixed = placement.weights(self._untrained)
         self.key = random.key_of(options.seed % 2**64)
         self.reset()
         self._staged_measures = Staged(self._measures)
@@ -189,8 +188,7 @@ class Trainer:
 
     def result(self, params: Weights, steps: int, metadata: Mapping[str, str]) -> Model:
         """Return the model that has the weights of a snapshot."""
-        fixed = {p: x for p, x in self.model._weights.items() if p not in params}
-        stored = self._narrowed(self._storable(params, fixed))
+        stored = self._narrowed(self._storable(params, self._untrained))
         for path, array in stored.items():
             if not np.isfinite(array).all():
                 raise self._not_finite(f"the weight {path}", ())
@@ -207,13 +205,12 @@ class Trainer:
 
     def _not_finite(self, subject: str, batches: Iterable[tuple[Batch, int | None]]) -> NotFinite:
         params = jax.tree.map(jnp.asarray, self.placement.gathered(self.params))
-        fixed = {p: x for p, x in self.model._weights.items() if p not in params}
 
         def loss_of(batch: Batch, number: int | None) -> Any:
             if number is None:
-                return self._measures(params, fixed, batch)["loss"]
+                return self._measures(params, self._untrained, batch)["loss"]
             with self._training(number):
-                return self._loss(params, fixed, batch)
+                return self._loss(params, self._untrained, batch)
 
         found = (culprit_in(partial(loss_of, *each), [*params.values()]) for each in batches)
         culprit = next(filter(None, found), None)

@@ -1,64 +1,16 @@
-"""`reverse-mode`, judged by `gradient`, which is JAX's, and by closed forms."""
+"""`reverse-mode` on control flow, rules and handlers, judged by `gradient`."""
 
-import gc
-from pathlib import Path
-
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from eshkol_lang.data import Tensor, make_list
-from eshkol_lang.errors import EshkolError, Source
-from eshkol_lang.evaluator import machine
-from eshkol_lang.evaluator.procedures import Primitive, boxed
-from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk
-from eshkol_lang.library import random as generator
-from eshkol_lang.tensors import dtypes
-from eshkol_lang.transforms import trees
-from eshkol_port import registry
-from eshkol_port.model.inputs import prepare
-from eshkol_port.procedures.models import as_procedure
-from support import node_cases
+from eshkol_lang.data import make_list
+from eshkol_lang.errors import EshkolError
+from support.gradients import assert_same
 from support.models import run_onnxruntime
-from support.staging import compiled, numbers, temporary_bytes
+from support.staging import compiled, numbers
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
-
-ROOT = Path(__file__).parents[3]
-START = """
-(require eshkol/xla eshkol/effects eshkol/layers eshkol/losses eshkol/containers eshkol/signal)
-(define v (tensor [0.3 -0.7 1.1] :dtype f64))
-(define m (tensor [[0.5 -0.2 0.1] [0.4 0.9 -0.3] [-0.6 0.2 0.8]] :dtype f64))
-(define (wave x) (sum (sin x)))
-(define doubled (custom-vjp sin (lambda (x g) [(* 2 g (cos x))])))
-(define tripled (custom-jvp sin (lambda (x t) (* 3 t (cos x)))))
-"""
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Each text goes on in one module."""
-    monkeypatch.chdir(tmp_path)
-    interpreter = Interpreter(registry.installed(), allow=PERMISSIONS, find_source=find_on_disk)
-    source = Source(str(ROOT / "examples" / "test.esk"), START)
-    with jax.enable_x64(True), generator.generating():
-        module = interpreter.load(source)
-        yield lambda text: interpreter.run(Source(source.name, text), module)
-
-
-def layout(tree):
-    return [
-        (x.array.dtype, x.array.shape) if isinstance(x, Tensor) else type(x)
-        for x in trees.walk(tree)
-    ]
-
-
-def assert_same(ours, theirs, equal_nan=False):
-    assert layout(ours) == layout(theirs)
-    ours, theirs = numbers(ours), numbers(theirs)
-    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-    assert_allclose(ours, theirs, rtol=0, atol=1e-9 * scale, equal_nan=equal_nan)
 
 
 def check(run, text, point="v", compiles=True):
@@ -90,47 +42,6 @@ def cases(table, quick):
         for name, text in table.items()
     ]
 
-
-# Models
-
-MODELS = {
-    "mlp": """
-        (define p [(make-linear 5 8) (make-linear 8 8) (make-linear 8 3)])
-        (define data (randn [4 5]))
-        (define (loss p)
-          (cross-entropy (fold (lambda (x layer) (tanh (linear x layer))) data p)
-                         (tensor [0 2 1 2] :dtype i64)))""",
-    "block": """
-        (require transformer)
-        (define p (new-block 8 12 2))
-        (define data (randn [2 3 8]))
-        (define (loss p) (wave (block p data)))""",
-    "onnx": """
-        (define p (get-params model))
-        (define (loss p)
-          (wave ((set-params model p) (tensor [[3 1 4]] :dtype i64)
-                                      (tensor [[1 1 0]] :dtype i64))))""",
-}
-
-
-@pytest.mark.parametrize(
-    "name", ["mlp", *(pytest.param(name, marks=pytest.mark.full) for name in ("block", "onnx"))]
-)
-def test_a_model_has_the_gradient_of_jax_in_float64(name, run, request):
-    if name == "onnx":
-        request.getfixturevalue("tiny")
-        run('(define model (import-onnx "tiny.onnx"))')
-    with dtypes.widened():
-        run(MODELS[name])
-        run("(define q (tree-map (lambda (w) (if (tensor? w) (cast w f64) w)) p))")
-        assert run("(why-interpreted (reverse-mode loss) q)") is False
-        expected = run("((jit (gradient loss)) q)")
-        for found in run("[(reverse-mode loss q) ((jit (reverse-mode loss)) q)]"):
-            assert_same(found, expected)
-    assert {x.array.dtype for x in trees.walk(expected) if x} == {np.dtype(float)}
-
-
-# Control flow, rules and handlers
 
 HALVING = "(let loop ([y (* 9 x)]) :max-steps 7 (if (< (norm y) 1) (wave y) (loop (* y 0.5))))"
 COMPILABLE = {
@@ -395,37 +306,6 @@ def test_it_works_inside_other_transformations_and_handlers(text, run):
     check(run, text)
 
 
-# Memory and export
-
-
-def looped(turns):
-    return f"(lambda (x) (do ([i 0 (+ i 1)] [y x (sin (+ x y))]) ((= i {turns}) (sum y))))"
-
-
-def test_a_compiled_loop_keeps_states_in_proportion_to_the_root_of_its_turns(run):
-    point, state = run("(ones [1000] :dtype f64)"), 8000
-    short, long = (
-        temporary_bytes(run(f"(reverse-mode {looped(n)})"), point) for n in (100, 10_000)
-    )
-    assert short < 40 * state
-    assert long < 400 * state
-
-
-@pytest.mark.full
-def test_an_interpreted_loop_keeps_few_of_its_values(run):
-    def live():
-        gc.collect()
-        return sum(x.shape == (77,) for x in jax.live_arrays())
-
-    text = """(lambda (at-end)
-                (reverse-mode (lambda (x) (do ([i 0 (+ i 1)] [y x (sin (+ x y))])
-                                              ((= i 2000) (at-end) (sum y))))
-                              (ones [77] :dtype f64)))"""
-    counts = []
-    machine.call(run(text), Primitive("at-end", lambda: counts.append(live())))
-    assert 0 < counts[0] < 700
-
-
 @pytest.mark.full
 def test_a_gradient_by_it_exports(run):
     run("""(define (slope [x : (Tensor f32 [n 3])])
@@ -434,71 +314,3 @@ def test_a_gradient_by_it_exports(run):
     x = np.linspace(-2, 2, 12, dtype="float32").reshape(4, 3)
     (found,) = run_onnxruntime("slope.onnx", {"x": x}).values()
     assert_allclose(found, np.sin(x) + x * np.cos(x), atol=1e-6)
-
-
-# Every op
-
-TOTALLED = """
-(lambda (float-tensor? f)
-  (lambda (xs)
-    (for/fold ([total 0.0]) ([y (filter float-tensor? (tree-leaves (f xs)))])
-      (let ([y (reshape (cast y f64) [-1])])
-        (+ total (sum (* (where (finite? y) y 0) (cos (arange (shape y 0) :dtype f64)))))))))
-"""
-WAYS = """
-(map (lambda (grad) (lambda (f x) (with-handler (seeded 0) (grad f x)))) [gradient reverse-mode])
-"""
-
-
-def is_float_tensor(x):
-    return isinstance(x, Tensor) and dtypes.is_float(x.array.dtype)
-
-
-def check_node(case, totalled, ways):
-    """Return whether the case has a slope."""
-    case = node_cases.in_floats(case)
-    model = node_cases.backend.prepare(case.model).model
-    arrays = prepare(model._program.inputs, next(node_cases.data_sets(case))[0])
-    with dtypes.widened():
-        given = make_list([False if x is None else boxed(x) for x in arrays.values()])
-        leaves = trees.leaves(given, is_float_tensor)
-        if not leaves:
-            return False
-        point = make_list([Tensor(x.array.astype(dtypes.in_effect(x.array.dtype))) for x in leaves])
-        forward = as_procedure(model)
-
-        def call(xs):
-            return machine.call(forward, *trees.refill(given, is_float_tensor, xs))
-
-        loss = machine.call(totalled, Primitive("test", is_float_tensor), Primitive("model", call))
-        try:
-            expected = machine.call(ways[0], loss, point)
-        except EshkolError as refusal:
-            with pytest.raises(EshkolError, match=refusal.code):
-                machine.call(ways[1], loss, point)
-            return False
-        assert_same(machine.call(ways[1], loss, point), expected, equal_nan=True)
-    return numbers(expected).any()
-
-
-def node_failures(run, chosen):
-    totalled, ways, found, slopes = run(TOTALLED), [*run(WAYS)], {}, 0
-    for case in chosen:
-        try:
-            slopes += check_node(case, totalled, ways)
-        except Exception as error:
-            found[case.name] = error
-    assert slopes > len(chosen) / 4
-    jax.clear_caches()
-    return found
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("shard", range(16))
-def test_every_node_case_of_onnx_has_the_gradient_of_jax(shard, run):
-    chosen = [
-        case
-        for name, case in node_cases.load().items()
-        if "expanded" not in name and "dilations_large_count_include_pad_is_1_ceil" not in name
-    ]
-    assert node_failures(run, chosen[shard::16]) == {}
