@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from eshkol_port.quantizing.run import quantize
     from eshkol_port.training.adapting import lora
     from eshkol_port.training.loop import Training, train
+    from eshkol_port.tuning import tune
     from eshkol_port.verification.report import Report
     from eshkol_port.verification.run import verify
 
@@ -23,6 +24,7 @@ __all__ = [
     "lora",
     "quantize",
     "train",
+    "tune",
     "verify",
 ]
 
@@ -33,6 +35,7 @@ __getattr__ = lazy_attributes(
         "eshkol_port.quantizing.run": ["quantize"],
         "eshkol_port.training.adapting": ["lora"],
         "eshkol_port.training.loop": ["Training", "train"],
+        "eshkol_port.tuning": ["tune"],
         "eshkol_port.verification.report": ["Report"],
         "eshkol_port.verification.run": ["verify"],
     },

@@ -13,6 +13,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
 from eshkol_port.cli import check, convert, describe, fmt, quantize, repl, run, train, verify
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
+from eshkol_port.tuning import tune
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "import": convert.import_,
@@ -80,3 +81,4 @@ def _options(
     ] = False,
 ) -> None:
     """Port a model to Eshkol source, verify it, train it on XLA, and export it."""
+    tune()

@@ -30,6 +30,10 @@ Json = Annotated[bool, flag("--json", "Print the result as JSON.")]
 Inputs = Annotated[
     Path | None, typer.Option(metavar="IN.npz", help="Default: seeded, at several sizes.")
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="cpu|cuda[:N]", help="Where to compute. Default: a GPU, if JAX has one."),
+]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
 Allow = Annotated[
     str,

@@ -9,8 +9,9 @@ import typer
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Force, is_program, open_checked, read_inputs
+from eshkol_port.cli.options import Allow, Device, Force, is_program, open_checked, read_inputs
 from eshkol_port.cli.terminal import quietly, show, show_table
+from eshkol_port.tuning import use_device
 
 
 def run(
@@ -24,10 +25,12 @@ def run(
         Path | None,
         typer.Option("--output", "-o", metavar="OUT.npz", help="Default: print a summary."),
     ] = None,
+    device: Device = None,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
     """Run a model on arrays, or run an Eshkol program."""
+    use_device(device)
     if not is_program(target):
         _run_model(target, inputs, output, force, allow)
     elif inputs or output:

@@ -14,6 +14,7 @@ from eshkol_port.cli.cluster import joined
 from eshkol_port.cli.options import Allow, Folder, Force, Seed, open_checked
 from eshkol_port.cli.settings import take_defaults
 from eshkol_port.cli.terminal import INTERRUPTED, note, progress_bar, quietly, show, tell
+from eshkol_port.tuning import use_device
 
 if TYPE_CHECKING:
     from eshkol_port.model.model import Model
@@ -93,6 +94,9 @@ def train(
     checkpoint_activations: Annotated[
         bool, speed_("Compute activations again, to keep fewer.", "--checkpoint-activations")
     ] = False,
+    device: Annotated[
+        Text, speed_("Default: a GPU, if JAX has one.", metavar="cpu|cuda[:N]")
+    ] = None,
     devices: Annotated[Count, speed_("Share each batch among this many.")] = None,
     shard_weights: Annotated[bool, speed_("Share the weights too.", "--shard-weights")] = False,
     coordinator: Annotated[Text, speed_("Where process 0 listens.", metavar="HOST:PORT")] = None,
@@ -123,6 +127,7 @@ def train(
     if run.writes:
         check_target(output, force=replaces)
     with joined(devices, coordinator, processes, process_id):
+        use_device(device)
         # Weights that no one device can hold wait in the host's memory.
         with (
             jax.default_device(jax.local_devices(backend="cpu")[0])

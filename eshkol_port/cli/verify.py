@@ -11,6 +11,7 @@ import typer
 import eshkol_port
 from eshkol_port.cli.options import (
     Allow,
+    Device,
     Folder,
     Force,
     Inputs,
@@ -21,6 +22,7 @@ from eshkol_port.cli.options import (
     read_inputs,
 )
 from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show
+from eshkol_port.tuning import use_device
 
 
 def verify(
@@ -45,6 +47,7 @@ def verify(
         float | None, typer.Option(help="The same, for gradients.")
     ] = None,
     seed: Seed = 0,
+    device: Device = None,
     json: Json = False,
     page: Annotated[
         Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a web page.")
@@ -58,6 +61,7 @@ def verify(
     replaces = force or (page is not None and _is_a_report(page))
     if page:
         output.check_file(page, force=replaces)
+    use_device(device)
     model = open_model(folder, allow)
     arrays = read_inputs(inputs, model) if inputs else None
     with quietly(), progress_bar("gradients") if gradients else nullcontext() as update:

@@ -19,7 +19,7 @@ import safetensors.numpy
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import TensorType
-from eshkol_port.files import packing
+from eshkol_port.files import aligned, packing
 from eshkol_port.files.identify import head_of, impostor
 
 _SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
@@ -79,21 +79,16 @@ def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    with _opened(path) as file:
-        packed, arrays = _packed_types(file, path), {}
-        for name in file.offset_keys():
-            dtype = _FLOAT8.get(file.get_slice(name).get_dtype())
-            arrays[name] = file.get_tensor(name) if dtype is None else _float8(path, name, dtype)
-    return arrays | {n: packing.from_bytes(arrays[n], t.dtype, t.shape) for n, t in packed.items()}
-
-
-def _float8(path: Path, name: str, dtype: dtypes.DType) -> np.ndarray:
-    """The library has checked the header, but cannot give NumPy these types."""
+    """The library checks the header. Its own reading would hold each tensor twice."""
+    types, arrays = read_types(path), {}
     with path.open("rb") as file:
-        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
-        start, end = entry["data_offsets"]
-        data = np.fromfile(file, np.uint8, end - start, offset=start)
-    return packing.from_bytes(data, dtype, entry["shape"])
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        origin = file.tell()
+    for name, each in types.items():
+        start, end = header[name]["data_offsets"]
+        data = aligned.read(path, origin + start, end - start)
+        arrays[name] = packing.from_bytes(data, each.dtype, each.shape)  # type: ignore[arg-type]
+    return arrays
 
 
 def _packed_types(file: Any, path: Path) -> dict[str, Any]:

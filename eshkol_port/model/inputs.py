@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Any
@@ -48,6 +48,23 @@ def prepare(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]
             if each.pattern:
                 each.pattern.check(f"the input {each.name}", array, sizes)
     return arrays
+
+
+class Gate:
+    """It prepares inputs, and lets arrays of types that have passed before go by unchecked."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        self._inputs, self._passed = inputs, set[Hashable]()
+
+    def __call__(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        is_plain = type(given) is dict and all(type(x) is np.ndarray for x in given.values())
+        types = tuple((name, x.dtype, x.shape) for name, x in given.items()) if is_plain else None
+        if types in self._passed:
+            return given  # type: ignore[return-value]
+        arrays = prepare(self._inputs, given)
+        if is_plain and all(given.get(name) is array for name, array in arrays.items()):
+            self._passed.add(types)
+        return arrays
 
 
 def converted(inputs: Sequence[Input], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,9 +155,9 @@ def _in_dtype(expected: Input, value: Any) -> Any:
         return _as_strings(subject, value)
     array = as_numbers(subject, value)
     declared = (expected.pattern and expected.pattern.dtype) or array.dtype
-    dtype, name = dtypes.in_effect(declared), dtypes.name_of(declared)
-    if array.dtype == dtype:
+    if array.dtype == (dtype := dtypes.in_effect(declared)):
         return array
+    name = dtypes.name_of(declared)
     if dtypes.is_float(array.dtype) and not dtypes.is_float(dtype):
         message = f"{subject} must be {name}, got {dtypes.name_of(array.dtype)}"
         raise EshkolError("input", message, hint=f"convert it with astype('{declared}')")

@@ -21,6 +21,7 @@ from eshkol_lang.graph.graph import Graph
 from eshkol_lang.library import random
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
+from eshkol_lang.tuning.copies import Copies
 from eshkol_port import registry
 from eshkol_port._arguments import as_path, require, whole_number
 from eshkol_port.files import identify, output
@@ -84,9 +85,13 @@ def require_model(model: Any) -> None:
     require(isinstance(model, Model), "the model", "a Model", model, hint)
 
 
-def _as_numpy(array: Any) -> np.ndarray:
+def _as_numpy(output: Any) -> Any:
     """Strings come as Python objects, as they do from other runtimes."""
-    return np.asarray(array, object if array.dtype == dtypes.STRING else None)
+    if isinstance(output, jax.Array):
+        return np.asarray(output)
+    return jax.tree.map(
+        lambda x: np.asarray(x, object if x.dtype == dtypes.STRING else None), output
+    )
 
 
 class Model:
@@ -98,6 +103,7 @@ class Model:
     def __init__(self, port: Port, home: Path = Path(), allow: Collection[str] = ()) -> None:
         self._sources, self._provenance = port.sources, port.provenance
         self._seeds, self._home, self._allow = itertools.count(), home, allow
+        self._copies: Copies = {}
         self._guessed_roles, self._notes = port.guessed_roles, port.notes
         with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
             self._program = Program(port, home, registry.installed(), allow)
@@ -109,8 +115,14 @@ class Model:
             self._program.adapters = adapters = Adapters(declarations, weights)
             weights |= adapters.settled(weights, changes)
             self._roles = adapters.roles(self._plain_roles)
-            self._weights = {path: jnp.asarray(array) for path, array in weights.items()}
+            self._weights = {path: jax.device_put(array) for path, array in weights.items()}
         paths.as_pytree(self._weights)  # Refuses paths that cannot nest.
+
+    def __copy__(self) -> Model:
+        """Whoever copies a model goes on to change its weights."""
+        model = object.__new__(type(self))
+        model.__dict__ = self.__dict__ | {"_copies": {}}
+        return model
 
     def __repr__(self) -> str:
         count = sum(array.size for array in self._trained().values())
@@ -136,9 +148,9 @@ class Model:
         A model that draws random numbers gets the seeds 0, 1, 2 and so on, one for each call.
         """
         with jax.enable_x64(True):
-            arrays = prepare(self._program.inputs, inputs)
-            outputs = self._program.staged(self._weights, arrays, random.key_of(next(self._seeds)))
-        return dict(jax.tree.map(_as_numpy, outputs))
+            arrays, key = self._program.gate(inputs), random.key_of(next(self._seeds))
+            outputs = self._program.staged(self._weights, arrays, key, copies=self._copies)
+        return {name: _as_numpy(output) for name, output in outputs.items()}
 
     def apply(
         self, params: Any, inputs: Mapping[str, Any], *, key: jax.Array | None = None

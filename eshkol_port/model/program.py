@@ -31,7 +31,7 @@ from eshkol_lang.tensors.parameters import operand
 from eshkol_lang.transforms import modes
 from eshkol_port.model import paths
 from eshkol_port.model.adapters import Adapters
-from eshkol_port.model.inputs import Input
+from eshkol_port.model.inputs import Gate, Input
 from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.staged import Staged
 from eshkol_port.registry import Plugins
@@ -109,7 +109,7 @@ class Program:
         }
         inputs = {path: x for each in self._parameters.values() for path, x in each.items()}
         self.inputs = list(_in_original_order(inputs, port.provenance.inputs).values())
-        self.staged = Staged(self.evaluate)
+        self.gate, self.staged = Gate(self.inputs), Staged(self.evaluate)
 
     def has_named_sizes(self) -> bool:
         shapes = (each.pattern.shape or () for each in self.inputs if each.pattern)

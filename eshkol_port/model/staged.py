@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,6 +13,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import concrete
 from eshkol_lang.transforms import modes, precision
+from eshkol_lang.tuning.compiling import Compiled
+from eshkol_lang.tuning.copies import Copies
 
 
 def _holds_strings(tree: Any) -> bool:
@@ -23,18 +25,20 @@ class Staged:
     """`stopped` is why the function is interpreted, once that has been found out."""
 
     def __init__(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> None:
-        self.function, self._donates = function, bool(donate)
+        self.function, self._donated = function, donate
         self._verdicts: dict[frozenset[modes.Mode], places.TraceStopped] = {}
-        # The first argument is for the cache key: precision and differentiating change the trace.
-        self._compiled = jax.jit(
-            lambda _, *arguments: self._traced(*arguments),
-            static_argnums=0,
-            donate_argnums=[position + 1 for position in donate],
-        )
+        self._versions: dict[Hashable, Compiled] = {}
 
     @property
     def stopped(self) -> places.TraceStopped | None:
         return self._verdicts.get(modes.current())
+
+    def _version(self) -> Compiled:
+        """Precision and differentiating change the trace, which JAX's cache does not know."""
+        key = dtypes.in_effect(dtypes.F32), precision.in_force(), modes.current()
+        if key not in self._versions:
+            self._versions[key] = Compiled(lambda *given: self._traced(*given), self._donated)
+        return self._versions[key]
 
     def _traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
         with places.tracing("compiled", staged=True):
@@ -43,12 +47,13 @@ class Staged:
                 raise places.stop("a string is a result of")
             return result
 
-    def __call__(self, *arguments: Any) -> Any:
-        result, failure = self.unchecked(*arguments)
+    def __call__(self, *arguments: Any, copies: Copies | None = None) -> Any:
+        """The arguments are no tracers. `copies` is as `Compiled` takes it."""
+        result, failure = self._compiled(arguments, copies) or self._interpreted(arguments)
         try:
             failures.report(failure)
         except EshkolError:
-            if self._donates:
+            if self._donated:
                 raise
             return self.function(*arguments)  # The source may handle the error.
         return result
@@ -60,12 +65,21 @@ class Staged:
         # Only a differentiation has tracers with values.
         mode: modes.Mode = "reverse" if has_values else "unknown"
         with modes.differentiating(mode) if tracers else nullcontext():
-            if self.stopped is None and not _holds_strings(arguments):
-                try:
-                    key = dtypes.in_effect(dtypes.F32), precision.in_force(), modes.current()
-                    return self._compiled(key, *arguments)
-                except places.TraceStopped as stop:
-                    self._verdicts[modes.current()] = stop
-            if not has_values:
-                return self._traced(*arguments)  # The caller is compiling, so this may stop again.
-            return failures.collect(lambda: self.function(*arguments))
+            if outcome := self._compiled(arguments, None):
+                return outcome
+            # If the caller is compiling, this may stop again.
+            return self._interpreted(arguments) if has_values else self._traced(*arguments)
+
+    def _compiled(self, arguments: Sequence[Any], copies: Copies | None) -> Any:
+        """Return None if the call must be interpreted."""
+        try:
+            return None if self.stopped else self._version()(*arguments, copies=copies)
+        except places.TraceStopped as stop:
+            self._verdicts[modes.current()] = stop
+        except TypeError:  # Looking for strings first would slow every call.
+            if not _holds_strings(arguments):
+                raise
+        return None
+
+    def _interpreted(self, arguments: Sequence[Any]) -> tuple[Any, failures.Failure | None]:
+        return failures.collect(lambda: self.function(*arguments))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port import registry
@@ -22,6 +22,7 @@ from eshkol_port.data.sources import Data
 from eshkol_port.files.arrays import bytes_of
 from eshkol_port.model.inputs import prepare
 from eshkol_port.model.model import Model, require_model
+from eshkol_port.model.parking import parked
 from eshkol_port.protocols import Manifold, OptimizerSettings
 from eshkol_port.training.checkpoints import RunFolder
 from eshkol_port.training.losses import CONTRASTIVE, NEXT_TOKEN, objective_for
@@ -72,8 +73,9 @@ def train(model: Model, data: Data, **options: Any) -> Training:
         return _train(model, data, chosen, folder)
 
 
-def _train(model: Model, data: Data, options: Options, folder: RunFolder | None) -> Training:
-    trained = trained_paths(model, options.only, options.freeze)
+def _run_for(
+    model: Model, trained: Sequence[str], data: Data, options: Options, folder: RunFolder | None
+) -> Run:
     optimizer = registry.installed().find("optimizer", options.optimizer).load()
     placement = Placement(options.devices, options.shard_weights)
     model._constraints.require_able_to_follow(
@@ -103,16 +105,25 @@ def _train(model: Model, data: Data, options: Options, folder: RunFolder | None)
     run.note(*prediction.notes, *objective.notes, *examples.notes())
     run.note(*_left_out(examples, prediction.fixed_batch))
     run.start(measured)
+    return run
+
+
+def _train(model: Model, data: Data, options: Options, folder: RunFolder | None) -> Training:
+    trained = trained_paths(model, options.only, options.freeze)
+    with parked(model, trained, folder.path if folder and folder.writes else None):
+        run = _run_for(model, trained, data, options, folder)
     run.finish()
 
-    result, validation = run.result()
-    after = trainer.measure(measured)["loss"]
+    (result, validation), trainer = run.result(), run.trainer
+    trainer.retire()
+    after = trainer.measure(run.measured)["loss"]
     hint = f"{options.optimizer} may not know of manifolds; adam and sgd do"
     model._constraints.require_met(result._weights, "training", hint)
     run.note(*_unchanged(model, result, trained), *model._constraints.notes(result._weights))
     if options.checkpoint_activations and trainer.interpreted:
         run.note(f"no activation was checkpointed, as {trainer.interpreted.message}")
-    losses, seen = tuple(x["loss"] for x in run.history), min(count, size * len(measured))
+    losses = tuple(x["loss"] for x in run.history)
+    seen = min(len(run.examples.training), run.size * len(run.measured))
     return Training(
         result, losses, run.loss_before, after, seen, (*run.notes,), validation, (*run.history,)
     )
@@ -182,7 +193,7 @@ def _left_out(examples: Examples, fixed_batch: int | None) -> Iterator[str]:
 
 
 def _unchanged(before: Model, after: Model, trained: Sequence[str]) -> Iterator[str]:
-    same = [p for p in trained if jnp.array_equal(before._weights[p], after._weights[p])]
+    same = [p for p in trained if np.array_equal(before._weights[p], after._weights[p])]
     if len(same) == len(trained):
         hint = "round, argmax and casts to integers pass no gradient; or else raise --lr"
         raise EshkolError("training", "training changed no weight", hint=advice(before) or hint)

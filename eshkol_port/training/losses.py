@@ -52,7 +52,8 @@ class _Task:
 
     @cached_property
     def output(self) -> np.ndarray:
-        return np.asarray(Staged(self.prediction)(self.weights, self.batch.inputs), float)
+        output = np.asarray(Staged(self.prediction)(self.weights, self.batch.inputs))
+        return output.astype(dtypes.accumulator(output.dtype), copy=False)
 
     def scores_before(self, last: Any) -> Callable[[Arrays, Arrays], Any] | None:
         """Return what gives logarithms or logits for the output, if the op `last` makes it."""

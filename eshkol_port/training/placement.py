@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from eshkol_lang.errors import EshkolError, counted
+from eshkol_lang.tuning.platforms import platform
 
 _AXIS = "devices"
 
@@ -19,7 +20,7 @@ class Placement:
     """Each device gets a part of every batch, and a copy or with `shards` a part of each weight."""
 
     def __init__(self, count: int | None, shards: bool) -> None:
-        available, self.processes = jax.devices(), jax.process_count()
+        available, self.processes = jax.devices(platform()), jax.process_count()
         self.count = count or (len(available) if shards or self.processes > 1 else 1)
         if self.count > len(available) or (self.processes > 1 and self.count != len(available)):
             raise EshkolError(
@@ -64,13 +65,16 @@ class Placement:
         return jax.lax.with_sharding_constraint(tree, jax.tree.map(self._of_weight, tree))
 
     def gathered(self, tree: Any) -> Any:
-        """Return the arrays whole, in this process's memory. Every process must ask."""
+        """Return the arrays whole, in this process's memory. Every process must ask.
+
+        They may be views, which must not outlast the next step.
+        """
 
         def whole(x: Any) -> np.ndarray:
             is_here = (
                 not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
             )
-            return np.array(x if is_here else multihost_utils.process_allgather(x, tiled=True))
+            return np.asarray(x if is_here else multihost_utils.process_allgather(x, tiled=True))
 
         return jax.tree.map(whole, tree)
 

@@ -15,6 +15,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port.data.examples import LABELS, Batch, Examples
 from eshkol_port.model.folder import read_folder
@@ -186,7 +189,7 @@ class Run:
         found = self.trainer.measure(map(self.examples.batch, whole))
         if self.options.patience and (not self.best or found["loss"] < self.best.loss):
             params = self.trainer.placement.gathered(self.trainer.params)
-            self.best = _Best(self.trainer.steps, found["loss"], params)
+            self.best = _Best(self.trainer.steps, found["loss"], jax.tree.map(np.array, params))
         return found
 
     def _has_lost_patience(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -45,6 +46,11 @@ class _Part(NamedTuple):
     number: int
 
 
+def _own(array: Any, dtype: Any = None) -> jax.Array:
+    """Return a copy that a step may overwrite. Unlike `jnp.array`, this compiles nothing."""
+    return jax.device_put(np.array(array, dtype))
+
+
 class Trainer:
     """Weights narrower than float32 are kept in float32, or small updates would round away."""
 
@@ -65,21 +71,22 @@ class Trainer:
         self._untrained = {p: x for p, x in model._weights.items() if p not in self.dtypes}
         self.fixed = placement.weights(self._untrained)
         self.key = random.key_of(options.seed % 2**64)
+        self._spare: Weights | None = None
         self.reset()
         self._staged_measures = Staged(self._measures)
-        self._staged_sum = Staged(self._sum)
-        self._staged_step = Staged(self._step, donate=(0, 1))
+        self._staged_sum = Staged(self._sum, donate=(3, 4))
+        self._staged_update = Staged(self._updated, donate=(0, 1))
 
     def reset(self) -> None:
         weights, placement = self.model._weights, self.placement
-        wide = {p: jnp.array(weights[p], dtypes.accumulator(t)) for p, t in self.dtypes.items()}
+        wide = {p: _own(weights[p], dtypes.accumulator(t)) for p, t in self.dtypes.items()}
         self.params, self.steps = placement.weights(wide), 0
         self.state = jax.jit(lambda params: placement.kept(self.rule.init(params)))(self.params)
         self.scale = self.scale and LossScale()
 
     @property
     def interpreted(self) -> places.TraceStopped | None:
-        return self._staged_step.stopped
+        return self._staged_sum.stopped
 
     def _narrowed(self, params: Weights) -> Weights:
         return {path: array.astype(self.dtypes[path]) for path, array in params.items()}
@@ -107,8 +114,11 @@ class Trainer:
             scores = self.objective.scores_of(weights, batch.inputs)
         return self.objective.loss_of(scores, batch.target)
 
-    def _sum(self, params: Weights, fixed: Weights, part: _Part, earlier: Any) -> Any:
-        """Return the loss and the gradients of a step so far."""
+    def _sum(self, params: Weights, fixed: Weights, part: _Part, earlier: Any, _: Any) -> Any:
+        """Return the loss and the gradients of a step so far, and the length of those.
+
+        The last argument is an earlier step's gradients, whose memory these take.
+        """
 
         def loss_of(params: Weights) -> Any:
             with self._training(part.number):
@@ -121,32 +131,27 @@ class Trainer:
 
         gradients, (loss, failure) = jax.grad(scaled, has_aux=True)(params)
         failures.report(failure)
-        own = loss, self.placement.kept(gradients)
-        return own if earlier is None else jax.tree.map(jnp.add, earlier, own)
-
-    def _step(self, params: Weights, state: Any, fixed: Weights, part: _Part, earlier: Any) -> Any:
-        """A step whose loss or gradient is not finite is not taken."""
-        loss, gradients = self._sum(params, fixed, part, earlier)
         if part.factor is not None:
             gradients = {path: each / part.factor for path, each in gradients.items()}
-        length = jnp.sqrt(sum(jnp.vdot(each, each) for each in gradients.values()))
+        if earlier is not None:
+            loss, gradients = jax.tree.map(jnp.add, earlier[:2], (loss, gradients))
+        length = jnp.sqrt(sum(jnp.sum(each * each) for each in gradients.values()))
+        return loss, self.placement.kept(gradients), length
+
+    def _updated(self, params: Weights, state: Any, fixed: Weights, gradients: Weights) -> Any:
+        """It is compiled apart, so that it works in place, and once for batches of all shapes."""
         updates, after = self.rule.update(gradients, state, params)
         moved = {path: x + updates[path].astype(x.dtype) for path, x in params.items()}
-        choose = partial(jnp.where, jnp.isfinite(loss) & jnp.isfinite(length))
-        chosen = jax.tree.map(choose, (self._storable(moved, fixed), after), (params, state))
-        return *self.placement.kept(chosen), loss, length
+        return self.placement.kept((self._storable(moved, fixed), after))
 
     def step(self, batches: Sequence[Batch]) -> tuple[float, float]:
-        """Take one step on the batches together. Return their loss, and its gradient's length."""
+        """Take one step on the batches together. Return their loss, and its gradient's length.
+
+        A step whose loss or gradient is not finite is not taken.
+        """
         while True:
-            *first, last = parts = self._parts(batches)
-            earlier = None
-            for part in first:
-                earlier = self._staged_sum(self.params, self.fixed, part, earlier)
-            self.params, self.state, loss, length = self._staged_step(
-                self.params, self.state, self.fixed, last, earlier
-            )
-            loss, length = float(loss), float(length)
+            total = self._total(parts := self._parts(batches))
+            loss, self._spare, length = float(total[0]), total[1], float(total[2])
             if np.isfinite(loss) and np.isfinite(length):
                 break
             if not (np.isfinite(loss) and self.scale and self.scale.shrink()):
@@ -154,10 +159,24 @@ class Trainer:
                 raise self._not_finite(
                     subject, zip(batches, (x.number for x in parts), strict=True)
                 )
+        self.params, self.state = self._staged_update(self.params, self.state, self.fixed, total[1])
         if self.scale:
             self.scale.count_step()
         self.steps += 1
         return loss, length
+
+    def _total(self, parts: Sequence[_Part]) -> Any:
+        if (spare := self._spare) is None:
+            zeros = {path: _own(np.zeros(x.shape, x.dtype)) for path, x in self.params.items()}
+            spare = self.placement.weights(zeros)
+        total = self._spare = None
+        for part in parts:
+            total, spare = self._staged_sum(self.params, self.fixed, part, total, spare), None
+        return total
+
+    def retire(self) -> None:
+        """Free all that only further steps would need."""
+        self.state = self._spare = None
 
     def _parts(self, batches: Sequence[Batch]) -> list[_Part]:
         counts = [self.objective.count(batch.target) for batch in batches]
@@ -179,12 +198,12 @@ class Trainer:
         return {name: each / (total or 1) for name, each in totals.items()}
 
     def snapshot(self) -> tuple[Weights, list[Any]]:
-        """Return a copy of the weights that train, and of the optimizer's state."""
+        """Return the weights that train and the optimizer's state, until the next step."""
         return self.placement.gathered((self.params, jax.tree.leaves(self.state)))
 
     def restore(self, params: Weights, state: Sequence[Any]) -> None:
         tree = params, jax.tree.unflatten(jax.tree.structure(self.state), state)
-        self.params, self.state = self.placement.weights(jax.tree.map(jnp.array, tree))
+        self.params, self.state = self.placement.weights(jax.tree.map(_own, tree))
 
     def result(self, params: Weights, steps: int, metadata: Mapping[str, str]) -> Model:
         """Return the model that has the weights of a snapshot."""
@@ -192,10 +211,8 @@ class Trainer:
         for path, array in stored.items():
             if not np.isfinite(array).all():
                 raise self._not_finite(f"the weight {path}", ())
-        model, before = (
-            self.model.with_params(self.model._trained() | stored),
-            self.model._provenance,
-        )
+        model, before = copy.copy(self.model), self.model._provenance
+        model._weights = model._weights | jax.device_put(stored)
         model._provenance = replace(
             before,
             trained_steps=before.trained_steps + steps,

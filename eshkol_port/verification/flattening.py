@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from eshkol_lang.tensors.containers import Container
-from eshkol_port.model.inputs import Input, converted, flattened, gathered
+from eshkol_port.model.inputs import Gate, Input, converted, flattened, gathered
 from eshkol_port.model.model import Model
 from eshkol_port.model.staged import Staged
 
@@ -36,6 +36,7 @@ def as_flat(
     flat = copy.copy(model)
     flat._program = program = copy.copy(nested)
     program.inputs = list(_flat_inputs(nested.inputs, values))
+    program.gate = Gate(program.inputs)
     program.evaluate, program.staged = evaluate, Staged(evaluate)  # type: ignore[method-assign]
     return flat, values and flattened(values)
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file
+from eshkol_import_onnx.loading import holds_only_weights, load_model
 from eshkol_import_onnx.quantized import dequantizing
 from eshkol_import_onnx.quantized.stored_codes import restore_codes, set_codes_aside
 from eshkol_import_onnx.quantized.tidying import is_quantized, tidy
+from eshkol_import_onnx.skimming import skim_file
 from eshkol_import_onnx.tensors import data_digests, elements
 from eshkol_import_onnx.translation import translate
 from eshkol_port.model.port import Original, Outside, Port
@@ -20,7 +21,7 @@ from eshkol_port.porting.skeleton import port_weights
 
 
 def import_file(path: Path, *, dequantize: bool = False, ops: Path | None = None) -> Port:
-    proto = parse_file(path)
+    proto = skim_file(path)
     if holds_only_weights(proto):
         tensors = map(ir.serde.deserialize_tensor, proto.graph.initializer)
         return port_weights([(str(each.name), elements(each, path)) for each in tensors])

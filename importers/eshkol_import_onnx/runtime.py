@@ -16,6 +16,7 @@ from onnxruntime import OrtValue
 
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
+from eshkol_lang.tuning.platforms import default_device
 from eshkol_onnx_ops.types import to_code, to_dtype
 from eshkol_port.files import packing
 
@@ -35,7 +36,9 @@ def open_session(model: Path | bytes, path: Path) -> Any:
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     folder = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder, str(path.parent))
-    gpu = [("CUDAExecutionProvider", {"use_tf32": 0})] if _has_cuda() else []
+    device = default_device()
+    settings = {"use_tf32": 0, "device_id": device.local_hardware_id}
+    gpu = [("CUDAExecutionProvider", settings)] if device.platform == "gpu" and _has_cuda() else []
     try:
         return onnxruntime.InferenceSession(model, options, [*gpu, "CPUExecutionProvider"])
     except Exception as error:  # Its exceptions share no base class.

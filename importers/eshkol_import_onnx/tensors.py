@@ -12,7 +12,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_onnx_ops.types import to_dtype
-from eshkol_port.files import packing
+from eshkol_port.files import aligned, packing
 from eshkol_port.files.identify import LFS_POINTER, head_of, lies_beside, sha256
 
 
@@ -35,7 +35,8 @@ def data_digests(model: OnnxModel) -> dict[str, str]:
     graphs = [model.content.graph, *(each for each in values if isinstance(each, ir.Graph))]
     tensors = [*values, *(x.const_value for each in graphs for x in each.initializers.values())]
     locations = {str(each.location) for each in tensors if isinstance(each, ir.ExternalTensor)}
-    return {name: sha256(_data_file(name, "data", model.path)) for name in sorted(locations)}
+    others = sorted(locations - {model.path.name})
+    return {name: sha256(_data_file(name, "data", model.path)) for name in others}
 
 
 def _external(
@@ -55,12 +56,12 @@ def _external(
     if file.stat().st_size < offset + count:
         message = f"{file} is cut short: it ends before {tensor.name} does"
         raise EshkolError("file", message, hint="download or copy it again")
-    return packing.from_bytes(np.fromfile(file, np.uint8, count, offset=offset), dtype, shape)
+    return packing.from_bytes(aligned.read(file, offset, count), dtype, shape)
 
 
 def _data_file(location: str, subject: str, model: Path) -> Path:
     file = model.parent / location
-    if not lies_beside(location, model):
+    if file != model and not lies_beside(location, model):
         problem = f"{subject} is in {location}, outside the model's folder"
         raise invalid(model, problem, "save the model again with its data beside it")
     if not file.is_file():

@@ -16,13 +16,15 @@ from eshkol_geometry.space import is_exporting
 # The least ratio of a gap to the squared lengths at which the product keeps enough digits.
 _TRUSTED = {"float32": 2.0**-5, "float64": 2.0**-14}
 _FEW_COORDINATES = 8
+_FEW = 2**16
+"""Subtracting so many coordinates takes less time than choosing whether to."""
 
 
 def squared_gaps(x: Array, y: Array) -> Array:
     """Return `[… n m]` from `[… n d]` and `[… m d]`."""
     if is_exporting():
         return _without_branches(x, y)
-    if x.shape[-1] <= _FEW_COORDINATES or 0 in (*x.shape, *y.shape):
+    if x.shape[-1] <= _FEW_COORDINATES or max(x.size * y.shape[-2], y.size * x.shape[-2]) <= _FEW:
         return _by_difference(x, y)
     is_usual = jnp.abs(y) < jnp.finfo(y.dtype).max ** 0.25  # A wild row must not spoil the rest.
     center = lax.stop_gradient(jnp.mean(jnp.where(is_usual, y, 0), -2, keepdims=True))

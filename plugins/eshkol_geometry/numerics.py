@@ -108,7 +108,10 @@ asinh_ratio = _even(lambda r: jnp.log(r + jnp.sqrt(1 + r * r)) / r, _series(_of_
 @jax.custom_jvp
 def hyperbolic_length(q: Array, c: Array) -> Array:
     """Return `2 asinh(√(c q)) / √c`, which is `2 √q` at `c = 0`. Its slope at `q = 0` is 0."""
-    return 2 * root(q) * asinh_ratio(c * q)
+    squared, length, scale = c * q, root(q), jnp.sqrt(c)
+    near = length * _series(_of_arcsine, -1)(squared)
+    far = jnp.log(scale * length + jnp.sqrt(1 + squared)) * (1 / scale)
+    return 2 * jnp.where(squared < _SERIES_BELOW, near, far)
 
 
 @hyperbolic_length.defjvp

@@ -18,6 +18,7 @@ from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_lang.tensors.abstract import concrete
+from eshkol_lang.tuning.platforms import default_device, platform
 
 library = Library()
 
@@ -27,9 +28,9 @@ _PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 @cache
 def _available() -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for platform in _PLATFORMS:
+    for kind in _PLATFORMS:
         with suppress(RuntimeError):
-            found |= {f"{platform}:{n}": each for n, each in enumerate(jax.devices(platform))}
+            found |= {f"{kind}:{n}": each for n, each in enumerate(jax.devices(kind))}
     return found
 
 
@@ -38,7 +39,7 @@ def _name_of(device: Any) -> str:
 
 
 def default_names() -> list[str]:
-    return [name for name, each in _available().items() if each in jax.devices()]
+    return [name for name, each in _available().items() if each.platform == platform()]
 
 
 def beyond_check() -> EshkolError:
@@ -69,6 +70,8 @@ def full_name(name: str) -> str:
     full = f"{_platform(kind)}:{number if colon else 0}"
     if full not in _available() and not places.is_checking():
         hint = f"the devices here: {listing(_available())}"
+        if full.startswith("cuda") and "cuda:0" not in _available():
+            hint += "; a GPU needs its driver, and eshkol-port's extra cuda"
         raise EshkolError("device", f"there is no device {name}", hint=hint)
     return full
 
@@ -89,7 +92,7 @@ def _device_of(x: Tensor) -> Any:
     """The name of the device that holds `x`, or a list of them if several do."""
     if concrete(x.array) is None:
         raise places.stop("the device of a tensor is asked in")
-    held = jax.devices()[:1] if (value := value_of(x.array)) is None else value.devices()
+    held = [default_device()] if (value := value_of(x.array)) is None else value.devices()
     names = [_name_of(each) for each in sorted(held, key=lambda each: each.id)]
     return names[0] if len(names) == 1 else make_list(names)
 
@@ -98,7 +101,7 @@ CURRENT_DEVICE = Operation(
     "current-device",
     "Device",
     [],
-    Primitive("current-device", lambda: _name_of(jax.devices()[0])),
+    Primitive("current-device", lambda: _name_of(default_device())),
     doc="The name of the device on which ops run here.",
 )
 library |= {"current-device": CURRENT_DEVICE, "Device": Effect("Device", [CURRENT_DEVICE])}

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import as_written
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array
 
 
+@jax.custom_jvp
+def _rectified(x: Array) -> Array:
+    return jnp.where(x <= 0, 0, x)
+
+
+# The slope is read from the result, which the next layer keeps in any case.
+_rectified.defjvps(lambda slope, y, _: jnp.where(y <= 0, 0, slope))
+
+
 @op("relu", domain="numbers")
 def relu(x: Array, /) -> Array:
     """`x` where it is positive, and 0 elsewhere. Its slope at 0 is 0."""
-    return jnp.where(x <= 0, 0, x)
+    return _rectified(x) if dtypes.is_float(x.dtype) else jnp.maximum(x, 0)
 
 
 @op("leaky-relu")
@@ -31,15 +42,30 @@ def elu(x: Array, /, alpha: float = 1.0) -> Array:
     return jax.nn.elu(x, alpha)
 
 
-@op("gelu")
-def gelu(x: Array, /, *, approximate: bool = False) -> Array:
-    """`x` times the normal distribution's CDF at `x`; if `approximate`, the form with `tanh`."""
+def _gelu(x: Array, approximate: bool) -> Array:
     if approximate:
         # 1 + tanh(u) cancels for negative x, and twice the sigmoid of 2u is the same.
         wide = x.astype(dtypes.accumulator(x.dtype))
         gate = jax.nn.sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3))
         return (wide * gate).astype(x.dtype)
     return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+
+
+_lean_gelu = jax.custom_jvp(_gelu, nondiff_argnums=(1,))
+
+
+@_lean_gelu.defjvp
+def _(approximate: bool, point: tuple[Array], tangent: tuple[Array]) -> tuple[Array, Array]:
+    """The slope shares nothing with the value, so that XLA keeps only `x` for it."""
+    x = as_written.kept(*point)
+    slope = jax.jvp(partial(_gelu, approximate=approximate), (x,), (jnp.ones_like(x),))[1]
+    return _gelu(*point, approximate), slope * tangent[0]
+
+
+@op("gelu")
+def gelu(x: Array, /, *, approximate: bool = False) -> Array:
+    """`x` times the normal distribution's CDF at `x`; if `approximate`, the form with `tanh`."""
+    return _lean_gelu(x, approximate)
 
 
 @op("sigmoid")

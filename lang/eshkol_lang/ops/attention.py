@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
+from eshkol_lang.ops import fused_attention
 from eshkol_lang.ops.caches import extend_cache as extend_cache
 from eshkol_lang.ops.caches import write_cache as write_cache
 from eshkol_lang.ops.cells import checked_lengths
@@ -134,15 +136,18 @@ def _for_each_example(counts: Array) -> Array:
     return counts.astype(int).reshape(*counts.shape, 1, 1, 1) if counts.ndim else counts.astype(int)
 
 
-def _softmax(scores: Array, sinks: Array | None) -> Array:
-    """A row that is all -inf gives zeros, and so does its gradient."""
+def _averaged(values: Array, scores: Array, sinks: Array | None) -> Array:
+    """A row that is all -inf gives zeros, and so does its gradient.
+
+    Dividing last spares both passes a tensor of the scores' size.
+    """
     top = jnp.max(scores, -1, keepdims=True, initial=-jnp.inf)
     top = lax.stop_gradient(top if sinks is None else jnp.maximum(top, sinks[..., None, None]))
     top = jnp.where(top == -jnp.inf, 0, top)
     shares = jnp.exp(scores - top)
     total = shares.sum(-1, keepdims=True)
     total += 0 if sinks is None else jnp.exp(sinks[..., None, None] - top)
-    return shares / jnp.where(total == 0, 1, total)
+    return _grouped_product(shares, values, scores.dtype) / jnp.where(total == 0, 1, total)
 
 
 @op("attention", rule=_attended, module=_MODULE)
@@ -178,21 +183,29 @@ def attention(
     instead of none, so that such a query takes the mean of all the values.
     """
     wide, count, total = dtypes.accumulator(queries.dtype), queries.shape[-2], keys.shape[-2]
-    scores = _grouped_product(queries, jnp.swapaxes(keys, -1, -2), wide)
-    scores *= jnp.asarray(queries.shape[-1], wide) ** -0.5 if scale is None else scale
-    scores = scores if softcap is None else softcap * jnp.tanh(scores / softcap)
-    scores = scores if bias is None else scores + bias
     end = total if lengths is None else _for_each_example(checked_lengths(lengths, total))
     first = end - count if offset is None else _for_each_example(offset)
     ahead = jnp.arange(total) - (jnp.arange(count)[:, None] + first)
     before, after = window or (None, None)
     after = 0 if causal else after
-    for kept in (
+    masks = [
         mask,
         None if lengths is None else jnp.arange(total) < end,
         None if before is None else ahead >= -before,
         None if after is None else ahead <= after,
-    ):
-        if kept is not None:
-            scores = jnp.where(kept, scores, -jnp.inf if fill is None else fill)
-    return _grouped_product(_softmax(scores, sinks), values, wide).astype(values.dtype)
+    ]
+    given = [each for each in masks if each is not None]
+    seen = reduce(jnp.logical_and, given) if given else None
+    is_plain = all(x is None for x in (bias, softcap, sinks)) and (
+        fill is None or fill <= ABSORBING
+    )
+    if is_plain and fused_attention.is_available(queries):
+        blind = int(fill is not None and fill > -jnp.inf)
+        if (fused := fused_attention.attend(queries, keys, values, seen, scale, blind)) is not None:
+            return fused
+    scores = _grouped_product(queries, jnp.swapaxes(keys, -1, -2), wide)
+    scores *= jnp.asarray(queries.shape[-1], wide) ** -0.5 if scale is None else scale
+    scores = scores if softcap is None else softcap * jnp.tanh(scores / softcap)
+    scores = scores if bias is None else scores + bias
+    scores = scores if seen is None else jnp.where(seen, scores, -jnp.inf if fill is None else fill)
+    return _averaged(values, scores, sinks).astype(values.dtype)

@@ -14,11 +14,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from eshkol_lang.ops import as_written
+from eshkol_lang.ops import as_written, unrolled
 from eshkol_lang.ops.windows import Padding, PerAxis, Window, per_axis
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType
-from eshkol_lang.tensors.op import op
+from eshkol_lang.tensors.op import op, runs_on
 from eshkol_lang.tensors.parameters import Array
 from eshkol_lang.tensors.sizes import Dim
 
@@ -67,6 +67,8 @@ def conv(
 ) -> Array:
     """Correlate `x` with `weight`, which is `[out in/groups …]`, and add `bias`."""
     window = kernel_window(x, weight, stride, padding, dilation)
+    if groups == 1 and runs_on("cpu") and unrolled.is_faster(x, weight, window):
+        return biased(unrolled.convolve(x, weight, window), bias)
     y = lax.conv_general_dilated(
         x,
         weight,

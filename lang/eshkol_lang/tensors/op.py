@@ -34,6 +34,7 @@ from eshkol_lang.tensors.parameters import (
     Unfit,
     parameters_of,
 )
+from eshkol_lang.tuning.platforms import platform
 
 Domain = Literal["anything", "numbers", "floats", "integers", "booleans"]
 Rule = Callable[..., Any]
@@ -283,6 +284,11 @@ def observing(observer: Observer) -> Iterator[None]:
 
 def current_handler() -> Handler:
     return _handler.get()
+
+
+def runs_on(kind: str) -> bool:
+    """Return whether an op's JAX code is for that platform, and not for an export."""
+    return current_handler() is execute and platform() == kind
 
 
 @contextmanager

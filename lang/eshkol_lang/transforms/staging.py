@@ -11,7 +11,6 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import jax
 from jax.errors import UnexpectedTracerError
 
 from eshkol_lang import places
@@ -31,6 +30,7 @@ from eshkol_lang.tensors.op import current_handler, execute, is_about_devices, i
 from eshkol_lang.transforms import donating, handled, modes, trees
 from eshkol_lang.transforms.loosening import History, with_floats_loose
 from eshkol_lang.transforms.survey import Survey
+from eshkol_lang.tuning.compiling import Compiled
 
 library = Library()
 
@@ -100,9 +100,9 @@ class _Program:
     def __init__(self, survey: Survey) -> None:
         self._survey: Survey | None = survey
         self._donated = donating.positions(survey)
-        self._function = jax.jit(self._trace, donate_argnums=0)
+        self._function = Compiled(self._trace, donate=[0] if self._donated else [])
         try:
-            self._function.trace(*self._parted([each.array for each in survey.variables]))
+            self._function.plain.trace(*self._parted([each.array for each in survey.variables]))
         finally:
             self._survey = None
 

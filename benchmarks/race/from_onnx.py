@@ -1,0 +1,44 @@
+"""The runtimes that take the ONNX file as it is."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from race.workloads import Report, Workload
+
+
+def in_onnx_runtime(workload: Workload, report: Report) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    provider = f"{workload.device.upper()}ExecutionProvider"
+    session = onnxruntime.InferenceSession(workload.onnx, options, [provider])
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} did not start")
+    inputs, _ = workload.batches()[0]
+    while True:
+        report(*session.run(None, inputs))
+
+
+def in_jaxonnxruntime(workload: Workload, report: Report) -> None:
+    import jax
+    import onnx
+    from jaxonnxruntime import call_onnx, config
+
+    jax.config.update("jax_platforms", workload.device)
+    jax.config.update("jax_enable_x64", True)
+    config.update("jaxort_only_allow_initializers_as_static_args", False)
+    inputs, _ = workload.batches()[0]
+    model, params = call_onnx.call_onnx_model(onnx.load(_for_jaxonnxruntime(workload)), inputs)
+    compiled: Any = jax.jit(model)
+    while True:
+        report(np.asarray(*compiled(params, inputs)))
+
+
+def _for_jaxonnxruntime(workload: Workload) -> Any:
+    return workload.onnx

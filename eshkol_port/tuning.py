@@ -1,0 +1,78 @@
+"""`tune`: the settings for speed that belong to a whole process.
+
+It imports no JAX, so that a command can call it before it knows whether it will compute.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from eshkol_lang.tuning import allocator
+from eshkol_port._arguments import require
+
+CACHE_VARIABLE = "ESHKOL_PORT_CACHE"
+
+_CACHE_BYTES = 2**30
+_SECONDS_WORTH_CACHING = 0.1
+
+
+def tune(*, device: str | None = None) -> None:
+    """Set this process up as the command line does. Call it before anything is computed.
+
+    Freed memory is kept for the next step, compiled code is kept on the disk, and float32 products
+    stay float32 on a GPU. `device` is where models then run: "cpu", "cuda" or "cuda:1".
+    """
+    allocator.keep_freed_memory()
+    _configure("jax_cpu_enable_async_dispatch", False)
+    _configure("jax_default_matmul_precision", "highest")
+    # JAX would take three quarters of a GPU, which a reference has to share.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if folder := _cache_folder():
+        _configure("jax_compilation_cache_dir", str(folder))
+        _configure("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_CACHING)
+        # A damaged entry, or a full disk, only means compiling again.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    use_device(device)
+
+
+def use_device(name: str | None) -> None:
+    if name is None:
+        return
+    require(isinstance(name, str), "the device", 'a name such as "cpu" or "cuda"', name)
+    import jax
+
+    from eshkol_lang.library import devices
+
+    jax.config.update("jax_default_device", devices.named(name))
+
+
+def _configure(name: str, value: Any) -> None:
+    """What the user has set stays."""
+    if name.upper() in os.environ:
+        return
+    if (jax := sys.modules.get("jax")) is None:
+        os.environ[name.upper()] = str(value)
+    elif not isinstance(getattr(jax.config, name, None), str):
+        with suppress(AttributeError):  # A later JAX may not have it.
+            jax.config.update(name, value)
+
+
+def _cache_folder() -> Path | None:
+    """Return it, cut down to size, unless it is turned off or cannot be written."""
+    if (chosen := os.environ.get(CACHE_VARIABLE)) == "off":
+        return None
+    with suppress(OSError, RuntimeError):
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(chosen or caches / "eshkol-port").expanduser().absolute() / "xla"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds code that will be run.
+        room = _CACHE_BYTES
+        for entry in sorted(folder.glob("*-cache"), key=lambda x: x.stat().st_mtime, reverse=True):
+            if (room := room - entry.stat().st_size) < 0:
+                entry.unlink()
+        return folder if os.access(folder, os.W_OK) else None
+    return None
