@@ -26,7 +26,7 @@ from race.workloads import WORKLOADS, Report, Workload
 
 OURS = "eshkol-port"
 _TURN_SECONDS = 0.25
-_AGREEMENT = 1e-3
+_OUTPUTS_WITHIN, _FALL_WITHIN = 1e-4, 0.02
 
 
 def _run(target: str, workload: Workload, report: Report, **options: Any) -> None:
@@ -70,18 +70,33 @@ def _medians(runner: Runner) -> np.ndarray:
     return np.array([*map(statistics.median, runner.turns)])
 
 
+def _gap(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return np.abs(ours - theirs).max() / np.abs(theirs).max()
+
+
+def _agreement(ours: np.ndarray, theirs: np.ndarray) -> tuple[str, bool]:
+    """A step is judged by its first loss, and by how far the loss then falls.
+
+    Adam gives a gradient that is only rounding a whole step, so the fall is less exact.
+    """
+    gap = _gap(ours[0], theirs[0])
+    if ours[0].size > 1:
+        return f"{gap:.0e}", gap <= _OUTPUTS_WITHIN
+    fall = _gap(ours - ours[0], theirs - theirs[0])
+    return f"{gap:.0e}, fall {fall:.0e}", gap <= _OUTPUTS_WITHIN and fall <= _FALL_WITHIN
+
+
 def row(runner: Runner, ours: Runner) -> tuple[str, bool]:
     """Return a contender's figures, and whether it gave what we gave."""
     if isinstance(runner.first, str):
         return f"cannot run it: {runner.first}", runner is not ours
     if isinstance(ours.first, str):
         return "", True
-    gap = np.abs(runner.first - ours.first).max() / np.abs(runner.first).max()
+    gaps, agrees = _agreement(ours.first, runner.first)
     low, median, high = np.percentile(_medians(runner), [25, 50, 75])
     ratio = np.median(_medians(ours) / _medians(runner))
     figures = f"{median * 1e3:9.2f} {(high - low) / median:7.0%} {ratio:6.2f}"
-    figures += f" {runner.peak / 1e6:8.0f} {gap:8.0e}"
-    return figures if gap <= _AGREEMENT else f"{figures}  DISAGREES", gap <= _AGREEMENT
+    return f"{figures} {runner.peak / 1e6:8.0f}  {gaps}{'' if agrees else '  DISAGREES'}", agrees
 
 
 def main() -> int:
@@ -105,7 +120,7 @@ def main() -> int:
             chosen = CONTENDERS[task] if given.peers is None else [OURS, *given.peers]
             contenders = {name: x for name, x in CONTENDERS[task].items() if name in chosen}
             runners = race(workload, contenders, given.rounds)
-            print(f"{f'{workload} {task}':26}       ms  spread  ratio  peak MB      gap")
+            print(f"{f'{workload} {task}':26}       ms  spread  ratio  peak MB  gap")
             for name, runner in runners.items():
                 figures, agrees = row(runner, runners[OURS])
                 print(f"  {name:24}{figures}", flush=True)

@@ -183,7 +183,7 @@ def _forward(entry: Entry, module: Any) -> Callable[..., Any]:
     return forward
 
 
-def export(name: str, module: Any, exporter: str, path: Path) -> Path:
+def export(name: str, module: Any, exporter: str, path: Path, opset: int | None = None) -> Path:
     import torch
 
     entry, inputs = ZOO[name], input_axes(name, module)
@@ -216,6 +216,7 @@ def export(name: str, module: Any, exporter: str, path: Path) -> Path:
                 entry.output,
                 *(_cache_names("present", module) if entry.has_cache else ()),
             ],
+            opset_version=opset,
             verbose=False,
             **options,
         )

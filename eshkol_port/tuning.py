@@ -28,7 +28,6 @@ def tune(*, device: str | None = None) -> None:
     stay float32 on a GPU. `device` is where models then run: "cpu", "cuda" or "cuda:1".
     """
     allocator.keep_freed_memory()
-    _configure("jax_cpu_enable_async_dispatch", False)
     _configure("jax_default_matmul_precision", "highest")
     # JAX would take three quarters of a GPU, which a reference has to share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -57,9 +56,8 @@ def _configure(name: str, value: Any) -> None:
         return
     if (jax := sys.modules.get("jax")) is None:
         os.environ[name.upper()] = str(value)
-    elif not isinstance(getattr(jax.config, name, None), str):
-        with suppress(AttributeError):  # A later JAX may not have it.
-            jax.config.update(name, value)
+    elif not isinstance(getattr(jax.config, name), str):
+        jax.config.update(name, value)
 
 
 def _cache_folder() -> Path | None:

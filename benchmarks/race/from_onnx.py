@@ -34,11 +34,7 @@ def in_jaxonnxruntime(workload: Workload, report: Report) -> None:
     jax.config.update("jax_enable_x64", True)
     config.update("jaxort_only_allow_initializers_as_static_args", False)
     inputs, _ = workload.batches()[0]
-    model, params = call_onnx.call_onnx_model(onnx.load(_for_jaxonnxruntime(workload)), inputs)
+    model, params = call_onnx.call_onnx_model(onnx.load(workload.old_onnx), inputs)
     compiled: Any = jax.jit(model)
     while True:
         report(np.asarray(*compiled(params, inputs)))
-
-
-def _for_jaxonnxruntime(workload: Workload) -> Any:
-    return workload.onnx

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 
 import zoo_models
-from race.workloads import HEADS, LEARNING_RATE, QLLM, Report, Workload
+from race.workloads import HEADS, LEARNING_RATE, OLD_OPSET, QLLM, Report, Workload
 
 _MARGIN = 2.0**-12
 
@@ -57,10 +57,11 @@ def _inside(x: Any) -> tuple[Any, Any, Any]:
 
 
 def export_qllm(workload: Workload) -> None:
-    workload.onnx.parent.mkdir(exist_ok=True)
     ids, free = torch.zeros((2, 8), dtype=torch.int64), ({0: "batch", 1: "sequence"},)
     model = _Qllm(workload).eval()
     torch.onnx.export(model, (ids,), workload.onnx, dynamic_shapes=free, verbose=False)
+    old = {"dynamo": False, "opset_version": OLD_OPSET, "input_names": ["input_ids"]}
+    torch.onnx.export(model, (ids,), workload.old_onnx, dynamic_axes={"input_ids": free[0]}, **old)
 
 
 def _model(workload: Workload) -> tuple[Any, Any]:

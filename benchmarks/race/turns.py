@@ -19,11 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from race.workloads import Report, Workload
+from race.workloads import COMPARED_CALLS, Report, Workload
 
 Contender = Callable[[Workload, Report], None]
 
-_FIRST_CALLS = 3
 _KEPT_NUMBERS = 100_000
 
 
@@ -41,10 +40,10 @@ class _Timer:
 
     def __call__(self, result: Any) -> None:
         now = time.perf_counter()
-        if len(self._first) < _FIRST_CALLS:
+        if len(self._first) < COMPARED_CALLS:
             flat = np.ravel(result)
             self._first.append(flat[:: 1 + flat.size // _KEPT_NUMBERS].copy())
-            if len(self._first) == _FIRST_CALLS:
+            if len(self._first) == COMPARED_CALLS:
                 self._hand_over(np.stack(self._first))
         else:
             self._times.append(now - self._start)

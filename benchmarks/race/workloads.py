@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 LEARNING_RATE = 1e-5
+COMPARED_CALLS = 3
 BATCHES = 8
 """Training goes round this many, so that no gradient dwindles to subnormal floats."""
 
+OLD_OPSET = 14
 HEADS = {"minilm": 12, "distilgpt2": 12, "qllm-micro": 4, "qllm": 4}
 QLLM = {
     "qllm-micro": {"dim": 64, "hidden_dim": 256, "num_layers": 2, "vocab_size": 256},
@@ -49,6 +51,11 @@ class Workload:
     def onnx(self) -> Path:
         return self.folder / "dynamo" / f"{self.model}.onnx"
 
+    @property
+    def old_onnx(self) -> Path:
+        """The model in an opset that jaxonnxruntime knows."""
+        return self.folder / f"opset-{OLD_OPSET}" / f"{self.model}.onnx"
+
     def weights(self) -> Arrays:
         from safetensors.numpy import load_file
 
@@ -56,8 +63,9 @@ class Workload:
         return {path: x for path, x in stored.items() if x.dtype == np.float32}
 
     def batches(self) -> list[tuple[Arrays, np.ndarray]]:
-        """Return seeded inputs, each with its target."""
-        return [self._batch(np.random.default_rng(seed)) for seed in range(BATCHES)]
+        """Return seeded inputs with targets. The first ones are equal, so that their loss falls."""
+        seeds = (max(number, COMPARED_CALLS - 1) for number in range(BATCHES))
+        return [self._batch(np.random.default_rng(seed)) for seed in seeds]
 
     def _batch(self, random: np.random.Generator) -> tuple[Arrays, np.ndarray]:
         if self.length is None:
@@ -87,14 +95,15 @@ WORKLOADS = [
 
 def build(workload: Workload) -> None:
     """Make the port and the ONNX file, unless they are there."""
-    if workload.port.exists() and workload.onnx.exists():
+    if all(path.exists() for path in (workload.port, workload.onnx, workload.old_onnx)):
         return
     import eshkol_port
     import eshkol_qllm
     import zoo_models
     from race import in_pytorch
 
-    workload.port.parent.mkdir(parents=True, exist_ok=True)
+    for path in (workload.port, workload.onnx, workload.old_onnx):
+        path.parent.mkdir(parents=True, exist_ok=True)
     if workload.model in QLLM:
         shared = {"num_heads": HEADS[workload.model], "max_seq_len": 128, "scoring": "geodesic"}
         eshkol_qllm.new_model(QLLM[workload.model] | shared).save(workload.port, force=True)
@@ -102,3 +111,5 @@ def build(workload: Workload) -> None:
     else:
         original = zoo_models.build(workload.folder, workload.model, "dynamo")
         eshkol_port.import_model(original).save(workload.port, force=True)
+        module = zoo_models.source_of(workload.model)
+        zoo_models.export(workload.model, module, "torchscript", workload.old_onnx, OLD_OPSET)

@@ -139,11 +139,15 @@ class Examples:
 
     def _next_tokens(self, columns: Columns, lengths: np.ndarray | None) -> np.ndarray:
         ids = columns[str(self.roles.ids)].astype(np.int64)
-        is_token = np.arange(ids.shape[1]) < (ids.shape[1] if lengths is None else lengths[:, None])
-        is_token = is_token & (columns[self.roles.mask] != 0 if self.roles.mask else True)
-        # Nothing predicts the first token after padding on the left.
-        follows_one = np.pad(np.broadcast_to(is_token, ids.shape), [(0, 0), (1, 0)])[:, :-1]
-        return np.where(is_token & follows_one, ids, IGNORED)
+        is_token = np.full(ids.shape, True)
+        if lengths is not None:
+            is_token &= np.arange(ids.shape[1]) < lengths[:, None]
+        if self.roles.mask:
+            is_token &= columns[self.roles.mask] != 0
+        # Nothing predicts the first token, after padding on the left or without it.
+        ids[:, :1] = IGNORED
+        ids[:, 1:][~(is_token[:, 1:] & is_token[:, :-1])] = IGNORED
+        return ids
 
     def notes(self) -> Iterator[str]:
         yield from filter(None, [self._layout.note()])

@@ -48,7 +48,7 @@ class _Part(NamedTuple):
 
 def _own(array: Any, dtype: Any = None) -> jax.Array:
     """Return a copy that a step may overwrite. Unlike `jnp.array`, this compiles nothing."""
-    return jax.device_put(np.array(array, dtype))
+    return jax.device_put(jax.device_put(np.asarray(array, dtype)), may_alias=False)
 
 
 class Trainer:

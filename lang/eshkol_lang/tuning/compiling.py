@@ -71,17 +71,17 @@ class Compiled:
             chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
             with jax.default_matmul_precision(chosen or "highest"):
                 return self.plain(*arguments)
-        traced = self.plain.trace(*arguments)
+        closed, types = jax.make_jaxpr(self.plain, return_shape=True)(*arguments)
         shelf = Shelf({} if copies is None else arguments[0], copies or {})
         steady = {id(weight): shelf.taken(path) for path, weight in shelf.weights.items()}
         given = [steady.get(id(x)) or Laid.of(x) for x in jax.tree.leaves(arguments)]
-        steps, results = steps_of(traced.jaxpr, given)
+        steps, results = steps_of(closed, given)
         if _PRODUCTS.isdisjoint(step.name for step in steps):
             return self.plain(*arguments)
         made = replay(steps, results)
         if shelf.wanted:
             raise CopiesWanted(shelf.wanted)
-        return jax.tree.unflatten(jax.tree.structure(traced.out_info), made)
+        return jax.tree.unflatten(jax.tree.structure(types), made)
 
 
 @cache

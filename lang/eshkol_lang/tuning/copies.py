@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from eshkol_lang.tuning.layouts import Laid, Order
 from eshkol_lang.tuning.products import is_tunable, product
-from eshkol_lang.tuning.steps import Slot, Step
+from eshkol_lang.tuning.steps import Slot, Step, types_of
 
 _FEW_ROWS = 64
 """With more, the time of a product is in its arithmetic, and not in starting threads."""
@@ -70,8 +70,7 @@ def siblings(steps: Sequence[Step]) -> Iterator[list[Step]]:
     groups: dict[tuple[Slot, str], list[Step]] = defaultdict(list)
     for step in steps:
         if step.name == "dot_general" and is_tunable(step.equation):
-            types: list[Any] = [each.aval for each in step.equation.invars]
-            x, weight = types
+            x, weight, _ = types_of(step.equation)
             is_linear = step.equation.params["dimension_numbers"] == (
                 ((x.ndim - 1,), (0,)),
                 ((), ()),

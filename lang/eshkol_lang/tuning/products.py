@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from eshkol_lang.tuning.layouts import Laid, Order, are_alike
+from eshkol_lang.tuning.steps import types_of
 
 _COPY = 2
 """What transposing an element costs, if repacking one costs 1."""
@@ -40,7 +41,8 @@ class _Factor(NamedTuple):
     @property
     def has_inner_last(self) -> bool:
         """A copy that keeps the last axis in its place is the cheaper."""
-        return [axis for axis in self.value.order if self.value.shape[axis] > 1][-1] in self.inner
+        long = [axis for axis in self.value.order if self.value.shape[axis] > 1]
+        return not set(long[-1:]).isdisjoint(self.inner)
 
     def matrices(self, is_inner_last: bool) -> Array:
         groups = (self.outer, self.inner) if is_inner_last else (self.inner, self.outer)
@@ -67,7 +69,7 @@ def _factors(lhs: Laid, rhs: Laid, dimensions: Any) -> tuple[_Factor, _Factor]:
 
 def is_tunable(equation: JaxprEqn) -> bool:
     """XLA has kernels of its own for vectors, and for other dtypes."""
-    types: list[Any] = [each.aval for each in (*equation.invars, *equation.outvars)]
+    types = types_of(equation)
     (inner, _), (batch, _) = equation.params["dimension_numbers"]
     depth, count = (math.prod(types[0].shape[axis] for axis in axes) for axes in (inner, batch))
     are_matrices = depth > 1 and all(each.size > count * depth > 0 for each in types[:2])

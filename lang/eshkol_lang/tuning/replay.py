@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from eshkol_lang.tuning import copies
 from eshkol_lang.tuning.layouts import Laid
-from eshkol_lang.tuning.rules import ELEMENTWISE, RULES, type_of
-from eshkol_lang.tuning.steps import Slot, Step
+from eshkol_lang.tuning.rules import ELEMENTWISE, RULES
+from eshkol_lang.tuning.steps import Slot, Step, types_of
 
 _KERNELS = "dot_general", "conv_general_dilated", "reduce_max"
 """These are no part of a fused loop, and so read their operands from memory."""
@@ -63,7 +63,7 @@ def _shared_operands(steps: Sequence[Step]) -> set[Slot]:
             stored.add(step.reads[0])
             readers[step.reads[0]] += readers[step.writes[0]] - 1
         elif step.name in ELEMENTWISE and (slot := step.writes[0]) in stored and readers[slot] > 1:
-            shared.update([slot] if type_of(step.equation).dtype == "float32" else [])
+            shared.update([slot] if types_of(step.equation)[-1].dtype == "float32" else [])
     return shared
 
 

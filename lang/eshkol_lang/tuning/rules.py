@@ -6,13 +6,13 @@ A rule takes an equation and its operands. It returns None if it has nothing bet
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from jax.extend.core import JaxprEqn
 
 from eshkol_lang.tuning import windows
 from eshkol_lang.tuning.layouts import Laid, positions
 from eshkol_lang.tuning.products import is_tunable, product
+from eshkol_lang.tuning.steps import types_of
 
 ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "neg", "abs", "max", "min", "select_n"),
@@ -30,13 +30,9 @@ _FOR_EACH_AXIS: dict[str, Sequence[str]] = {
 """The primitives that treat all axes alike, with their settings that have an entry for each."""
 
 
-def type_of(equation: JaxprEqn) -> Any:
-    return equation.outvars[0].aval
-
-
 def _elementwise(equation: JaxprEqn, *operands: Laid) -> Laid:
     """It follows the first operand that lies in memory whole. If none does, neither need it."""
-    shape = type_of(equation).shape
+    shape = types_of(equation)[-1].shape
     leader = next((x for x in operands if x.shape == shape and not x.is_free), None)
     order = leader.order if leader else tuple(range(len(shape)))
     arrays = (x.in_order(order if x.shape else ()) for x in operands)
@@ -61,11 +57,11 @@ def _reduction(equation: JaxprEqn, x: Laid) -> Laid:
 
 def _reshaped(equation: JaxprEqn, x: Laid) -> Laid | None:
     is_permuted = equation.primitive.name == "reshape" and equation.params["dimensions"]
-    return None if is_permuted else x.with_unit_axes(type_of(equation).shape)
+    return None if is_permuted else x.with_unit_axes(types_of(equation)[-1].shape)
 
 
 def _broadcast(equation: JaxprEqn, x: Laid) -> Laid:
-    return x.with_unit_axes(type_of(equation).shape) or Laid.of(
+    return x.with_unit_axes(types_of(equation)[-1].shape) or Laid.of(
         equation.primitive.bind(x.plain(), **equation.params), is_free=True
     )
 

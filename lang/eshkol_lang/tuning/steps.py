@@ -31,6 +31,11 @@ class Step(NamedTuple):
         return self.equation.primitive.name
 
 
+def types_of(equation: JaxprEqn) -> list[Any]:
+    """Return those of its operands, and then of its results."""
+    return [each.aval for each in (*equation.invars, *equation.outvars)]
+
+
 def steps_of(closed: ClosedJaxpr, arguments: Sequence[Laid]) -> tuple[list[Step], list[Slot]]:
     """Return the steps, and the slots of the results."""
     steps: list[Step] = []

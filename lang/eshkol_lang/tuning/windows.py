@@ -5,15 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from functools import reduce
-from operator import add
+from operator import add, mul
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
 from eshkol_lang.tuning.layouts import Laid, Order, positions
+from eshkol_lang.tuning.products import product
+from eshkol_lang.tuning.steps import types_of
 
-_FEW_CELLS = 9
+_FEW_CELLS, _MOST_SLICES, _FEW_EXAMPLES = 9, 49, 4
 
 
 def _channels_last(axes: Order) -> Order:
@@ -22,6 +25,8 @@ def _channels_last(axes: Order) -> Order:
 
 def convolution(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
     """XLA's kernel takes the channels last. Its result stays so, for whatever follows."""
+    if _is_of_few_examples(equation):
+        return _weight_gradient(equation, x, kernel)
     given = equation.params["dimension_numbers"]
     of_x, of_kernel, of_result = orders = (
         _channels_last(given.lhs_spec),
@@ -32,6 +37,39 @@ def convolution(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
     settings = equation.params | {"dimension_numbers": numbers}
     result = equation.primitive.bind(x.in_order(of_x), kernel.in_order(of_kernel), **settings)
     return Laid.of(result, of_result)
+
+
+def _is_of_few_examples(equation: JaxprEqn) -> bool:
+    """In a weight's gradient the examples stand for channels, of which XLA's kernel needs many."""
+    settings, (x, kernel, result) = equation.params, types_of(equation)
+    numbers = settings["dimension_numbers"]
+    cells = math.prod(result.shape[axis] for axis in numbers.out_spec[2:])
+    places = math.prod(kernel.shape[axis] for axis in numbers.rhs_spec[2:])
+    counts = settings["feature_group_count"], settings["batch_group_count"], *settings["lhs_dilation"]
+    is_plain = set(counts) == {1} and x.dtype == result.dtype == "float32" and x.size and kernel.size
+    is_wide = 0 < cells <= _MOST_SLICES and cells < places
+    return is_plain and is_wide and x.shape[numbers.lhs_spec[1]] < _FEW_EXAMPLES
+
+
+def _weight_gradient(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
+    """Return it as one product, of the kernel with all that it meets at each place."""
+    settings = equation.params
+    of_x, of_kernel, of_result = settings["dimension_numbers"]
+    rank, shape = len(of_x) - 2, types_of(equation)[2].shape
+    gaps = [(0, 0, 0), *((a, b, 0) for a, b in settings["padding"]), (0, 0, 0)]
+    wide = lax.pad(x.in_order((*of_x[1:], of_x[0])), jnp.float32(0), gaps)
+    cells, steps = [shape[axis] for axis in of_result[2:]], settings["rhs_dilation"]
+    spans = [(kernel.shape[axis] - 1) * n + 1 for axis, n in zip(of_kernel[2:], steps, strict=True)]
+    starts = ([*map(mul, at, settings["window_strides"])] for at in np.ndindex(*cells))
+    met = [
+        lax.slice(wide, [0, *at, 0], [len(wide), *map(add, at, spans), wide.shape[-1]], [1, *steps, 1])
+        for at in starts
+    ]
+    patches = jnp.stack(met, -2).reshape(*met[0].shape[:-1], *cells, wide.shape[-1])
+    inner = of_kernel[1:], tuple(range(rank + 1))
+    order = of_result[1], *of_result[2:], of_result[0]
+    whole = product(kernel, Laid.of(patches), (inner, ((), ())), precision=settings["precision"])
+    return whole.transposed(positions(order, range(rank + 2)))
 
 
 def unpooling(equation: JaxprEqn, slopes: Laid, x: Laid) -> Laid | None:
