@@ -8,7 +8,6 @@ later one, and so includes tracing, which no cache saves.
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import statistics
 import sys
@@ -22,6 +21,7 @@ from typing import Any
 from unittest.mock import patch
 
 from race import workloads
+from race.turns import in_new_process
 from race.workloads import WORKLOADS, Workload
 
 ROUNDS = 3
@@ -65,23 +65,19 @@ def _measure(workload: Workload, cache: str | None) -> tuple[float, float]:
     return watch.in_xla, (first - start) - (second - first)
 
 
-def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
-
-
 def main(folder: Path) -> None:
     workload = replace(WORKLOADS[0], folder=folder)
-    _in_new_process(workloads.build, workload)
+    in_new_process(workloads.build, workload)
     found: dict[str, list[tuple[float, float]]] = {}
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as cache:
             for name, each in {"JAX": None, "first process": cache, "second": cache}.items():
-                found.setdefault(name, []).append(_in_new_process(_measure, workload, each))
+                found.setdefault(name, []).append(in_new_process(_measure, workload, each))
     medians = {name: [*map(statistics.median, zip(*x, strict=True))] for name, x in found.items()}
     for name, (in_xla, whole) in medians.items():
         ratios = in_xla / medians["JAX"][0], whole / medians["JAX"][1]
-        print(f"{name:14} XLA {in_xla:.2f} s ({ratios[0]:.2f}), in all {whole:.2f} s ({ratios[1]:.2f})")
+        print(f"{name:14} XLA {in_xla:.2f} s ({ratios[0]:.2f}),", end=" ")
+        print(f"in all {whole:.2f} s ({ratios[1]:.2f})")
 
 
 if __name__ == "__main__":

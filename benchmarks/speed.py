@@ -3,14 +3,13 @@
     python benchmarks/speed.py FOLDER [WORKLOAD …]
 
 FOLDER keeps the models. Every contender may use all of the process's cores: choose them with
-`taskset`. It needs Linux, and the packages of `.ci/run` with jaxonnxruntime.
+`taskset`. It needs Linux, a C++ compiler for `torch.compile`, and the packages of `.ci/run`.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
-import multiprocessing
 import statistics
 from contextlib import ExitStack
 from dataclasses import replace
@@ -21,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from race import workloads
-from race.turns import Contender, Runner
+from race.turns import Contender, Runner, in_new_process
 from race.workloads import WORKLOADS, Report, Workload
 
 OURS = "eshkol-port"
@@ -114,8 +113,7 @@ def main() -> int:
     all_agree = True
     for workload in (x for x in WORKLOADS if str(x) in (given.workloads or names)):
         workload = replace(workload, folder=given.folder, device=given.device)
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(workloads.build, [workload])
+        in_new_process(workloads.build, workload)
         for task in [given.only] if given.only else CONTENDERS:
             chosen = CONTENDERS[task] if given.peers is None else [OURS, *given.peers]
             contenders = {name: x for name, x in CONTENDERS[task].items() if name in chosen}

@@ -12,6 +12,7 @@ import re
 import signal
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -24,6 +25,11 @@ from race.workloads import COMPARED_CALLS, Report, Workload
 Contender = Callable[[Workload, Report], None]
 
 _KEPT_NUMBERS = 100_000
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_memory(process: int) -> int:

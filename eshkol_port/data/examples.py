@@ -37,6 +37,8 @@ LABELS = "eshkol.labels"
 """The key, in a model's metadata, of its classes' names as a list in JSON."""
 
 _LONGEST = 512
+_LENGTHS = 5
+"""Batches are padded to so many lengths at most, since each is compiled."""
 
 
 class Batch(NamedTuple):
@@ -119,7 +121,13 @@ class Examples:
     def is_padded(self) -> bool:
         return any(map(is_ragged, self.columns.values()))
 
-    def batch(self, columns: Columns) -> Batch:
+    def alike(self, drawn: Sequence[Columns]) -> list[Batch]:
+        """Return batches of one shape, for which one compilation serves."""
+        rows = (row for each in drawn for x in each.values() if is_ragged(x) for row in x)
+        length = max(map(len, rows), default=0)
+        return [self.batch(each, length) for each in drawn]
+
+    def batch(self, columns: Columns, shortest: int = 0) -> Batch:
         columns = dict(columns)
         ids = str(self.roles.ids)
         if PARTNER in columns:
@@ -128,7 +136,8 @@ class Examples:
         lengths = None
         if any(map(is_ragged, columns.values())):
             lengths = np.array([*map(len, columns[ids])])
-            columns = self.roles.padded(columns, self._longest, self._pad)
+            shortest = max(shortest, -(-self._survey.most_tokens // 2 ** (_LENGTHS - 1)))
+            columns = self.roles.padded(columns, shortest, self._longest, self._pad)
         if (target := columns.pop(TARGET, None)) is None:
             target = self._next_tokens(columns, lengths) if self.roles.ids else np.zeros(0)
         arrays = {

@@ -19,10 +19,14 @@ from eshkol_port.model.inputs import Input
 
 
 class Survey:
-    """`digest` tells these examples from any others. `classes` are a target's names, by key."""
+    """`digest` tells these examples from any others. `classes` are a target's names, by key.
+
+    `most_tokens` is the length of the longest sequence.
+    """
 
     def __init__(self, inputs: Sequence[Input], limits: Mapping[str, int], longest: int) -> None:
         self.digest, self.classes = hashlib.sha256(), dict[str, str]()
+        self.most_tokens = 0
         self._roles, self._longest = Roles(inputs), longest
         self._limits = {**limits, PARTNER: limits.get(str(self._roles.ids))}
         self._dtypes = {x.name: x.pattern.dtype for x in inputs if x.pattern and x.pattern.dtype}
@@ -38,7 +42,8 @@ class Survey:
                 self._require_sound(table, name)
             if is_ragged(column):
                 self._require_sequences(table, name)
-                self.digest.update(bytes_of(np.array([*map(len, column)])))
+                self.digest.update(bytes_of(lengths := np.array([*map(len, column)])))
+                self.most_tokens = max(self.most_tokens, int(lengths.max(initial=0)))
             elements = elements_of(column)
             self.digest.update(
                 str(column.tolist()).encode() if is_text(column) else bytes_of(elements)

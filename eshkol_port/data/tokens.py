@@ -34,10 +34,12 @@ class Roles:
         length = shapes[self.ids][1] if self.ids else None
         self.fixed_length = length if isinstance(length, int) else None
 
-    def padded(self, columns: Columns, longest: int, pad: int) -> dict[str, np.ndarray]:
+    def padded(
+        self, columns: Columns, shortest: int, longest: int, pad: int
+    ) -> dict[str, np.ndarray]:
         """Return ragged columns in one of a few lengths, with the inputs that they imply."""
         lengths = np.array([*map(len, columns[str(self.ids)])])
-        bucket = min(max(_SHORTEST, 1 << int(lengths.max() - 1).bit_length()), longest)
+        bucket = min(1 << (max(_SHORTEST, shortest, int(lengths.max())) - 1).bit_length(), longest)
         positions = np.arange(self.fixed_length or bucket)
         is_token = positions < lengths[:, None]
         implied = [is_token, 0 * is_token, positions * is_token]

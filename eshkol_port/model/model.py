@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import gc
 import inspect
 import itertools
 import os
@@ -63,6 +64,8 @@ def import_model(
         raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
     with jax.enable_x64(True):
         port = read(path, **options)
+        port = replace(port, weights=(weights := dict(port.weights)))
+        _store_in_order(weights)
     # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
     original = replace(
         port.provenance.original or Original(importer.name),
@@ -71,6 +74,17 @@ def import_model(
         options=turned_on,
     )
     return Model(replace(port, provenance=replace(port.provenance, original=original)))
+
+
+def _store_in_order(weights: dict[str, Any]) -> None:
+    """Transposed weights are copied one by one, so that each frees what it was a view of."""
+    paths = [
+        p for p, x in weights.items() if isinstance(x, np.ndarray) and not x.flags.c_contiguous
+    ]
+    if paths:
+        gc.collect()  # The importer's graph holds them too.
+    for path in filter(lambda path: dtypes.is_float(weights[path].dtype), paths):
+        weights[path] = jax.device_put(weights[path]).block_until_ready()
 
 
 def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:

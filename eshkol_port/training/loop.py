@@ -88,7 +88,7 @@ def _run_for(
     prediction, count = Prediction(model, options.loss_on), len(examples.training)
     size = _batch_size(options.batch_size, prediction.fixed_batch, count, placement.count)
     drawn = examples.training.forever(size, options.order_seed)
-    measured = [*map(examples.batch, islice(drawn, min(_MEASURED_BATCHES, -(-count // size))))]
+    measured = examples.alike([*islice(drawn, min(_MEASURED_BATCHES, -(-count // size)))])
     rows = slice(prediction.fixed_batch)
     prepare(
         model._program.inputs, {n: x[rows] if x.ndim else x for n, x in measured[0].inputs.items()}

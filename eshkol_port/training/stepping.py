@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -32,6 +33,8 @@ from eshkol_port.training.scaling import LossScale
 
 Weights = dict[str, Any]
 
+_SMALL = 2**18
+
 
 class NotFinite(EshkolError):
     """The step that found this has changed nothing."""
@@ -49,6 +52,14 @@ class _Part(NamedTuple):
 def _own(array: Any, dtype: Any = None) -> jax.Array:
     """Return a copy that a step may overwrite. Unlike `jnp.array`, this compiles nothing."""
     return jax.device_put(jax.device_put(np.asarray(array, dtype)), may_alias=False)
+
+
+def _length(arrays: Sequence[jax.Array]) -> jax.Array:
+    """The squares of small arrays of one shape are added first, which leaves less to compile."""
+    groups = defaultdict(list)
+    for position, x in enumerate(arrays):
+        groups[x.shape if x.size <= _SMALL else position].append(x * x)
+    return jnp.sqrt(sum(jnp.sum(reduce(jnp.add, squares)) for squares in groups.values()))
 
 
 class Trainer:
@@ -135,8 +146,7 @@ class Trainer:
             gradients = {path: each / part.factor for path, each in gradients.items()}
         if earlier is not None:
             loss, gradients = jax.tree.map(jnp.add, earlier[:2], (loss, gradients))
-        length = jnp.sqrt(sum(jnp.sum(each * each) for each in gradients.values()))
-        return loss, self.placement.kept(gradients), length
+        return loss, self.placement.kept(gradients), _length([*gradients.values()])
 
     def _updated(self, params: Weights, state: Any, fixed: Weights, gradients: Weights) -> Any:
         """It is compiled apart, so that it works in place, and once for batches of all shapes."""

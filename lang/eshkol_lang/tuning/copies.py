@@ -16,6 +16,9 @@ from eshkol_lang.tuning.steps import Slot, Step, types_of
 _FEW_ROWS = 64
 """With more, the time of a product is in its arithmetic, and not in starting threads."""
 
+_MOST_BYTES = 2**31
+"""A larger model may not fit in memory twice."""
+
 
 class Copy(NamedTuple):
     """The weights at `paths`, joined on their last axis, with their axes in `order`."""
@@ -41,7 +44,9 @@ class Shelf:
     """`wanted` collects the copies that were asked for, but are not at hand."""
 
     def __init__(self, weights: Mapping[str, Array], copies: Mapping[Copy, Array]) -> None:
-        self.weights, self._copies, self.wanted = weights, copies, set[Copy]()
+        floats = {path: x for path, x in weights.items() if x.dtype == "float32"}
+        self.weights = floats if 4 * sum(x.size for x in floats.values()) <= _MOST_BYTES else {}
+        self._copies, self.wanted = copies, set[Copy]()
 
     def taken(self, *paths: str) -> Steady:
         return Steady(self, paths)

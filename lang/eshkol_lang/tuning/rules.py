@@ -61,9 +61,10 @@ def _reshaped(equation: JaxprEqn, x: Laid) -> Laid | None:
 
 
 def _broadcast(equation: JaxprEqn, x: Laid) -> Laid:
-    return x.with_unit_axes(types_of(equation)[-1].shape) or Laid.of(
-        equation.primitive.bind(x.plain(), **equation.params), is_free=True
-    )
+    axes = [*equation.params["broadcast_dimensions"]]
+    if axes == sorted(axes) and (same := x.with_unit_axes(types_of(equation)[-1].shape)):
+        return same
+    return Laid.of(equation.primitive.bind(x.plain(), **equation.params), is_free=True)
 
 
 def _product(equation: JaxprEqn, lhs: Laid, rhs: Laid) -> Laid | None:

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import reduce
 from operator import add, mul
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from eshkol_lang.tuning.layouts import Laid, Order, positions
 from eshkol_lang.tuning.products import product
 from eshkol_lang.tuning.steps import types_of
 
-_FEW_CELLS, _MOST_SLICES, _FEW_EXAMPLES = 9, 49, 4
+_MOST_POOLED, _MOST_CONVOLVED = 9, 49
+"""Each cell of a window is a slice to compile."""
+
+_FEW_EXAMPLES = 4
 
 
 def _channels_last(axes: Order) -> Order:
     return (axes[0], *axes[2:], axes[1])
+
+
+def _slice(x: Array, starts: Sequence[int], spans: Sequence[int], steps: Sequence[int]) -> Array:
+    return lax.slice(x, starts, [*map(add, starts, spans)], steps)
 
 
 def convolution(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
@@ -45,10 +53,14 @@ def _is_of_few_examples(equation: JaxprEqn) -> bool:
     numbers = settings["dimension_numbers"]
     cells = math.prod(result.shape[axis] for axis in numbers.out_spec[2:])
     places = math.prod(kernel.shape[axis] for axis in numbers.rhs_spec[2:])
-    counts = settings["feature_group_count"], settings["batch_group_count"], *settings["lhs_dilation"]
-    is_plain = set(counts) == {1} and x.dtype == result.dtype == "float32" and x.size and kernel.size
-    is_wide = 0 < cells <= _MOST_SLICES and cells < places
-    return is_plain and is_wide and x.shape[numbers.lhs_spec[1]] < _FEW_EXAMPLES
+    groups = settings["feature_group_count"], settings["batch_group_count"]
+    return (
+        {*groups, *settings["lhs_dilation"]} == {1}
+        and x.dtype == result.dtype == "float32"
+        and all(each.size for each in (x, kernel, result))
+        and cells <= min(_MOST_CONVOLVED, places - 1)
+        and x.shape[numbers.lhs_spec[1]] < _FEW_EXAMPLES
+    )
 
 
 def _weight_gradient(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
@@ -62,7 +74,7 @@ def _weight_gradient(equation: JaxprEqn, x: Laid, kernel: Laid) -> Laid:
     spans = [(kernel.shape[axis] - 1) * n + 1 for axis, n in zip(of_kernel[2:], steps, strict=True)]
     starts = ([*map(mul, at, settings["window_strides"])] for at in np.ndindex(*cells))
     met = [
-        lax.slice(wide, [0, *at, 0], [len(wide), *map(add, at, spans), wide.shape[-1]], [1, *steps, 1])
+        _slice(wide, [0, *at, 0], [len(wide), *spans, wide.shape[-1]], [1, *steps, 1])
         for at in starts
     ]
     patches = jnp.stack(met, -2).reshape(*met[0].shape[:-1], *cells, wide.shape[-1])
@@ -79,7 +91,7 @@ def unpooling(equation: JaxprEqn, slopes: Laid, x: Laid) -> Laid | None:
         for name in ("window_dimensions", "window_strides", "padding")
     )
     is_maximum = equation.params["select_prim"].name == "ge"
-    if not is_maximum or math.prod(window) > _FEW_CELLS or not slopes.size:
+    if not is_maximum or math.prod(window) > _MOST_POOLED or not slopes.size:
         return None
     given, array = slopes.in_order(x.order), x.in_order(x.order)
     if not jnp.issubdtype(array.dtype, jnp.floating):
@@ -87,13 +99,13 @@ def unpooling(equation: JaxprEqn, slopes: Laid, x: Laid) -> Laid | None:
     wide = lax.pad(array, jnp.array(-jnp.inf, array.dtype), [(a, b, 0) for a, b in padding])
     spans = [(count - 1) * step + 1 for count, step in zip(given.shape, strides, strict=True)]
     offsets = list(itertools.product(*map(range, window)))
-    best, *others = (lax.slice(wide, at, [*map(add, at, spans)], strides) for at in offsets)
+    best, *others = (_slice(wide, at, spans, strides) for at in offsets)
     winner = jnp.zeros(given.shape, "int8")
     for number, cell in enumerate(others, 1):
         stays = best >= cell
         best, winner = jnp.where(stays, best, cell), jnp.where(stays, winner, number)
 
-    def spread(number: int, at: tuple[int, ...]) -> jnp.ndarray:
+    def spread(number: int, at: tuple[int, ...]) -> Array:
         axes = zip(at, padding, spans, array.shape, strides, strict=True)
         gaps = [(a - low, size - (a - low) - n, step - 1) for a, (low, _), n, size, step in axes]
         return lax.pad(jnp.where(winner == number, given, 0), jnp.zeros((), given.dtype), gaps)
