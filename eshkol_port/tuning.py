@@ -15,8 +15,6 @@ from typing import Any
 from eshkol_lang.tuning import allocator
 from eshkol_port._arguments import require
 
-CACHE_VARIABLE = "ESHKOL_PORT_CACHE"
-
 _CACHE_BYTES = 2**30
 _SECONDS_WORTH_CACHING = 0.1
 
@@ -28,10 +26,11 @@ def tune(*, device: str | None = None) -> None:
     stay float32 on a GPU. `device` is where models then run: "cpu", "cuda" or "cuda:1".
     """
     allocator.keep_freed_memory()
-    _configure("jax_default_matmul_precision", "highest")
+    if not _setting("jax_default_matmul_precision"):
+        _configure("jax_default_matmul_precision", "highest")
     # JAX would take three quarters of a GPU, which a reference has to share.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if folder := _cache_folder():
+    if not _setting("jax_compilation_cache_dir") and (folder := _cache_folder()):
         _configure("jax_compilation_cache_dir", str(folder))
         _configure("jax_persistent_cache_min_compile_time_secs", _SECONDS_WORTH_CACHING)
         # A damaged entry, or a full disk, only means compiling again.
@@ -50,19 +49,22 @@ def use_device(name: str | None) -> None:
     jax.config.update("jax_default_device", devices.named(name))
 
 
+def _setting(name: str) -> Any:
+    jax = sys.modules.get("jax")
+    return getattr(jax.config, name) if jax else os.environ.get(name.upper())
+
+
 def _configure(name: str, value: Any) -> None:
-    """What the user has set stays."""
-    if name.upper() in os.environ:
-        return
-    if (jax := sys.modules.get("jax")) is None:
-        os.environ[name.upper()] = str(value)
-    elif not isinstance(getattr(jax.config, name), str):
-        jax.config.update(name, value)
+    """JAX reads the environment when it is imported, and what stands there is the user's choice."""
+    if "jax" not in sys.modules:
+        os.environ.setdefault(name.upper(), str(value))
+    elif name.upper() not in os.environ:
+        sys.modules["jax"].config.update(name, value)
 
 
 def _cache_folder() -> Path | None:
     """Return it, cut down to size, unless it is turned off or cannot be written."""
-    if (chosen := os.environ.get(CACHE_VARIABLE)) == "off":
+    if (chosen := os.environ.get("ESHKOL_PORT_CACHE", "")).lower() in ("off", "0"):
         return None
     with suppress(OSError, RuntimeError):
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -62,7 +62,7 @@ class Gate:
         if types in self._passed:
             return given  # type: ignore[return-value]
         arrays = prepare(self._inputs, given)
-        if is_plain and all(given.get(name) is array for name, array in arrays.items()):
+        if is_plain and arrays.keys() == given.keys() and all(given[n] is arrays[n] for n in given):
             self._passed.add(types)
         return arrays
 

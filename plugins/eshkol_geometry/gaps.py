@@ -6,6 +6,8 @@ it is used only for those that are not, and the others are subtracted coordinate
 
 from __future__ import annotations
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -24,7 +26,10 @@ def squared_gaps(x: Array, y: Array) -> Array:
     """Return `[… n m]` from `[… n d]` and `[… m d]`."""
     if is_exporting():
         return _without_branches(x, y)
-    if x.shape[-1] <= _FEW_COORDINATES or max(x.size * y.shape[-2], y.size * x.shape[-2]) <= _FEW:
+    count = math.prod(
+        jnp.broadcast_shapes((*x.shape[:-1], 1, 1), (*y.shape[:-2], 1, *y.shape[-2:]))
+    )
+    if x.shape[-1] <= _FEW_COORDINATES or count <= _FEW:
         return _by_difference(x, y)
     is_usual = jnp.abs(y) < jnp.finfo(y.dtype).max ** 0.25  # A wild row must not spoil the rest.
     center = lax.stop_gradient(jnp.mean(jnp.where(is_usual, y, 0), -2, keepdims=True))

@@ -7,7 +7,6 @@ lists that follow the parameters and may leave some out, or a function from the 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -110,11 +109,6 @@ def _rule(
             jnp.zeros((), "int32"), [tuple(x.copy() for _ in range(moment_count)) for x in zeros]
         )
 
-    def flat(x: Array, slope: Array, count: Array, rate: Any, *old: Array) -> tuple[Array, Any]:
-        direction, moments = direct(_FLAT, x, slope, count, *old)
-        decay = jnp.asarray(weight_decay, x.dtype)
-        return -jnp.asarray(rate, x.dtype) * (direction + decay * x), moments
-
     def update(gradients: Any, state: State, params: Any = None) -> tuple[Any, State]:
         if params is None:
             raise EshkolError("usage", "this optimizer's update needs the parameters")
@@ -122,13 +116,19 @@ def _rule(
         leaves, layout = jax.tree.flatten(params)
         points, slopes = [*map(_wide, leaves)], map(_wide, jax.tree.leaves(gradients))
         types, steps, moments = [*map(jnp.result_type, leaves)], [], []
+
+        def flat(x: Array, slope: Array, old: Any) -> tuple[Array, Any]:
+            direction, new = direct(_FLAT, x, slope, state.steps + 1, *old)
+            decay = jnp.asarray(weight_decay, x.dtype)
+            return -jnp.asarray(rate, x.dtype) * (direction + decay * x), new
+
         # Under `jit`, weights of one shape then share one trace.
-        flat_step = flat if concrete(state.steps) is not None else jax.jit(partial(flat))
+        flat_step = flat if concrete(state.steps) is not None else jax.jit(flat)
         for space, x, dtype, slope, old in zip(
             _spaces(manifolds, params), points, types, slopes, state.moments, strict=True
         ):
             if space is _FLAT:
-                step, new = flat_step(x, slope, state.steps + 1, rate, *old)
+                step, new = flat_step(x, slope, old)
             else:
                 direction, (carried, *others) = direct(space, x, slope, state.steps + 1, *old)
                 with stored_as(dtype):

@@ -41,10 +41,24 @@ def assert_right(model, rows):
     assert_allclose(model({"x": x})["output"], expected, rtol=1e-4, atol=1e-3)
 
 
-def test_copies_of_weights_serve_every_size_and_only_their_own_model(siblings):
-    for rows in (300, 2, 1, 300, 5):
+@pytest.fixture
+def compiled():
+    """The names of the functions that XLA compiles during the test."""
+    names = []
+
+    def hear(event, _, fun_name=""):
+        names.extend([fun_name] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(hear)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(hear)
+
+
+def test_copies_of_weights_serve_every_size_and_only_their_own_model(siblings, compiled):
+    for rows in (300, 2, 1, 300, 5, 1):
         assert_right(siblings, rows)
     assert [copy.paths for copy in siblings._copies] == [("a", "b")]
+    assert compiled.count("jit(_arranged)") == 4
     assert_right(siblings.with_params(jax.tree.map(lambda x: x + 1, siblings.params)), 2)
     data = {"x": normal(8, 64), "target": normal(8, 48)}
     assert_right(eshkol_port.train(siblings, data, learning_rate=0.1, steps=2).model, 2)
@@ -69,6 +83,14 @@ def test_inputs_are_still_checked_after_good_ones(siblings):
             siblings(wrong)
 
 
+def test_an_optional_input_may_be_left_out_twice(tmp_path):
+    body = """(define (forward p [x : (Tensor f32 [n])] [more : (Optional (Tensor f32 [n]))])
+                (if more (+ x more) x))"""
+    model = eshkol_port.load(handwritten(tmp_path, body))
+    for _ in range(2):
+        assert_array_equal(model({"x": normal(2)})["output"], normal(2))
+
+
 @pytest.mark.parametrize("has_room", [True, False])
 def test_parked_weights_are_the_same_weights(siblings, has_room, monkeypatch):
     data, before = {"x": normal(8, 64), "target": normal(8, 48)}, siblings.params
@@ -82,22 +104,11 @@ def test_parked_weights_are_the_same_weights(siblings, has_room, monkeypatch):
     assert_right(siblings, 2)
 
 
-def test_batches_of_random_lengths_compile_the_model_at_most_eight_times(tmp_path, rng):
+def test_batches_of_random_lengths_compile_the_model_at_most_eight_times(tmp_path, rng, compiled):
     lengths = (2 ** rng.uniform(1, 9, 200)).astype(int)
     lines = (json.dumps({"input_ids": rng.integers(0, 10, n).tolist()}) for n in lengths)
     (tmp_path / "data.jsonl").write_text("\n".join(lines))
-    compiled = []
-
-    def hear(event, _, fun_name=""):
-        compiled.extend([fun_name] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(hear)
-    try:
-        eshkol_port.train(
-            learners.bigrams(tmp_path), tmp_path / "data.jsonl", batch_size=1, steps=200
-        )
-    finally:
-        jax.monitoring.unregister_event_duration_listener(hear)
+    eshkol_port.train(learners.bigrams(tmp_path), tmp_path / "data.jsonl", batch_size=1, steps=200)
     assert 5 <= compiled.count("jit(_arranged)") <= 8
 
 

@@ -147,7 +147,10 @@ def _averaged(values: Array, scores: Array, sinks: Array | None) -> Array:
     shares = jnp.exp(scores - top)
     total = shares.sum(-1, keepdims=True)
     total += 0 if sinks is None else jnp.exp(sinks[..., None, None] - top)
-    return _grouped_product(shares, values, scores.dtype) / jnp.where(total == 0, 1, total)
+    # So that the sum cannot overflow. The sizes of an export may be symbols.
+    unit = 0.5 ** count.bit_length() if isinstance(count := scores.shape[-1], int) else 1
+    summed = _grouped_product(shares, values.astype(scores.dtype) * unit, scores.dtype)
+    return summed / jnp.where(total == 0, 1, total * unit)
 
 
 @op("attention", rule=_attended, module=_MODULE)

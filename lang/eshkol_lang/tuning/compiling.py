@@ -6,7 +6,8 @@ Inside one it is JAX's own: the code may yet be differentiated, and XLA takes no
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -39,7 +40,8 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], donate: Sequence[int] = ()) -> None:
         self.plain = jax.jit(function, donate_argnums=donate)
-        self._donated, self._wanted = [position + 1 for position in donate], set[Copy]()
+        self._donated = [position + 1 for position in donate]
+        self._wanted: dict[Hashable, set[Copy]] = defaultdict(set)
 
     def __call__(self, *arguments: Any, copies: Copies | None = None) -> Any:
         """With `copies`, the first argument is a dict of weights, which other calls share.
@@ -48,13 +50,15 @@ class Compiled:
         """
         if get_opaque_trace_state() != _OUTSIDE:
             return self.plain(*arguments)
+        if copies is None:
+            return self._tuned(None, *arguments)
+        wanted = self._wanted[tuple(x.shape for x in jax.tree.leaves(arguments[1:]))]
         while True:
-            if copies is not None and not self._wanted <= copies.keys():
-                copies |= {x: x.made_of(arguments[0]) for x in self._wanted - copies.keys()}
+            copies |= {x: x.made_of(arguments[0]) for x in wanted - copies.keys()}
             try:
-                return self._tuned(copies, *arguments)
+                return self._tuned({x: copies[x] for x in wanted & copies.keys()}, *arguments)
             except CopiesWanted as wish:
-                self._wanted |= wish.copies
+                wanted |= wish.copies
 
     @cached_property
     def _tuned(self) -> Any:

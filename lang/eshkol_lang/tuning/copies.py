@@ -16,8 +16,8 @@ from eshkol_lang.tuning.steps import Slot, Step, types_of
 _FEW_ROWS = 64
 """With more, the time of a product is in its arithmetic, and not in starting threads."""
 
-_MOST_BYTES = 2**31
-"""A larger model may not fit in memory twice."""
+_MOST_BYTES = 2**30
+"""A larger model may leave no room for copies."""
 
 
 class Copy(NamedTuple):

@@ -21,9 +21,8 @@ SEEDS = [
 def with_gradients(function):
     def both(*arrays):
         result, pull = jax.vjp(function, *arrays)
-        return result, *pull(
-            jnp.cos(jnp.arange(result.size, dtype=result.dtype)).reshape(result.shape)
-        )
+        factors = jnp.arange(result.size, dtype=result.dtype) % 7 - 3
+        return result, *pull(factors.reshape(result.shape))
 
     return both
 
@@ -38,18 +37,18 @@ def assert_tuned_alike(function, arrays, reference=None):
 
 
 def random_program(random):
-    """Its axes have few sizes, so that a mixed-up order would still fit."""
+    """Its axes have few sizes, so that a mixed-up order would still fit. Its numbers are whole."""
 
     def sizes(count):
         return [*map(int, random.choice([1, 3, 3, 4], count))]
 
-    arrays, steps = [normal(*sizes(4))], []
+    arrays, steps = [normal(*sizes(4)).round()], []
     shape = arrays[0].shape
 
     def operand(shape):
         order = random.permutation(len(shape))
         position = len(arrays)
-        arrays.append(normal(*(shape[n] for n in order), seed=position))
+        arrays.append(normal(*(shape[n] for n in order), seed=position).round())
         return lambda given: given[position].transpose(np.argsort(order))
 
     def product():
@@ -70,8 +69,8 @@ def random_program(random):
         gaps = [(1, 0, 1) if n == axis else (0, 0, 0) for n in range(len(shape))]
         return random.choice([
             lambda x, given: x.transpose(order) + other(given).transpose(order),
-            lambda x, given: jnp.tanh(other(given) * x),
-            lambda x, given: x - x.max(axis, keepdims=True) * other(given),
+            lambda x, given: jnp.abs(other(given) * x),
+            lambda x, given: x - lax.stop_gradient(x).max(axis, keepdims=True) * other(given),
             lambda x, given: jnp.expand_dims((x * other(given)).sum(axis), 0),
             lambda x, given: lax.pad(x, other(given).sum(), gaps),
             lambda x, given: lax.slice_in_dim(x + other(given), 0, None, 2, axis),

@@ -23,6 +23,14 @@ RADII = [0, 1e-30, 1e-10, 0.5, 1 - 1e-6, 1, 1 + 1e-6, 2, 1e6, 1e30]
 RAW = np.float32([r * sign * UNIT for r in RADII for sign in (1, -1)])
 
 
+@pytest.fixture(params=["small", "large"])
+def at_any_size(request, monkeypatch):
+    """Distances of many points are taken in another way."""
+    if request.param == "large":
+        monkeypatch.setattr("eshkol_geometry.gaps._FEW", 0)
+    jax.clear_caches()
+
+
 @pytest.mark.parametrize(
     ("kind", "curvatures"),
     [
@@ -83,6 +91,7 @@ def textbook_distances(x, y):
 @pytest.mark.parametrize(
     "copies", [1, pytest.param(3, marks=pytest.mark.full)], ids=["one near key", "several"]
 )
+@pytest.mark.usefixtures("at_any_size")
 def test_pairwise_distances_and_their_gradients_are_accurate_for_near_points(copies, rng):
     x = rng.normal(size=(2, 12, 32))
     x *= rng.choice([0.5, 0.9, 0.999], (2, 12, 1)) / np.linalg.norm(x, axis=-1, keepdims=True)
@@ -112,6 +121,7 @@ def test_memory_does_not_grow_with_the_width(function):
     assert matrices(64) < 16
 
 
+@pytest.mark.usefixtures("at_any_size")
 def test_attention_is_the_softmax_of_distances_with_masks_and_heads(rng):
     q, k, v = 0.2 * rng.normal(size=(3, 2, 5, 6))
     mask = np.array([[1, 1, 1, 1, 0], [0, 0, 1, 1, 1]])[:, None]
@@ -139,6 +149,7 @@ def test_an_additive_mask_is_refused():
 
 
 @pytest.mark.parametrize("wild", [np.nan, np.inf, 1e30])
+@pytest.mark.usefixtures("at_any_size")
 def test_a_wild_key_spoils_only_its_column(wild, rng):
     x = np.float32(rng.normal(size=(4, 16)))
     found = Euclidean().pairwise_distance(x, np.float32([*x, np.full(16, wild)]))
@@ -210,3 +221,7 @@ def test_the_mean_of_integer_points_keeps_its_weights():
 def test_arguments_may_be_named():
     for space in (Ball(), Product((Ball(), 2))):
         assert_allclose(space.log_map(y=[0.5, 0], x=[0.0, 0]), [np.arctanh(0.5), 0])
+
+
+def test_an_empty_batch_has_no_distances():
+    assert Euclidean().pairwise_distance(np.ones((0, 100, 16)), np.ones((100, 16))).size == 0

@@ -1,4 +1,4 @@
-"""There is no GPU here, so JAX's other implementation of the same call stands in for cuDNN."""
+"""Attention as it is arranged for speed. JAX's other implementation stands in for cuDNN."""
 
 import jax
 import numpy as np
@@ -40,3 +40,8 @@ def test_the_fused_call_gives_what_the_spelled_out_one_does(settings, kernel, mo
     for ours, theirs in zip(value_and_gradients(settings), expected, strict=True):
         assert_allclose(ours, theirs, atol=1e-5)
     assert calls
+
+
+def test_the_mean_of_huge_values_does_not_overflow():
+    keys, values = np.zeros((1, 512, 2), "float32"), np.full((1, 512, 2), 3e38, "float32")
+    assert_allclose(attention(keys[:, :1], keys, values), values[:, :1], rtol=1e-5)
