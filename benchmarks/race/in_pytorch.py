@@ -18,24 +18,26 @@ class _Qllm(torch.nn.Module):
     def __init__(self, workload: Workload) -> None:
         super().__init__()
         self.heads, self.depth = HEADS[workload.model], QLLM[workload.model]["num_layers"]
+        self.width = QLLM[workload.model]["dim"]
         for path, array in workload.weights().items():
             self.register_parameter(path.replace(".", "_"), torch.nn.Parameter(torch.tensor(array)))
 
     def _norm(self, x: Any, name: str) -> Any:
-        affine = (getattr(self, f"{name}_norm_{part}") for part in ("gamma", "beta"))
-        return functional.layer_norm(x, x.shape[-1:], *affine)
+        gamma, beta = (getattr(self, f"{name}_norm_{part}") for part in ("gamma", "beta"))
+        return functional.layer_norm(x, [self.width], gamma, beta)
 
     def _linear(self, x: Any, name: str) -> Any:
         weight, bias = getattr(self, f"{name}_weights"), getattr(self, f"{name}_bias", None)
-        return functional.linear(x, weight.T, bias)
+        return functional.linear(x, weight.t(), bias)
 
     def _attend(self, x: Any, name: str) -> Any:
         query, key, value = (
-            self._linear(x, f"{name}_{part}").unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            self._linear(x, f"{name}_{part}").view(*x.shape[:2], self.heads, -1).transpose(1, 2)
             for part in ("query", "key", "value")
         )
         (q, q_square, q_room), (k, k_square, k_room) = _inside(query), _inside(key)
-        z = 2 * (q_square + k_square.mT - 2 * q @ k.mT).clamp(min=1e-12) / (q_room * k_room.mT)
+        k, k_square, k_room = (each.transpose(2, 3) for each in (k, k_square, k_room))
+        z = 2 * (q_square + k_square - 2 * q @ k).clamp(min=1e-12) / (q_room * k_room)
         scores, positions = -(1 + z + (z * (z + 2)).sqrt()).log(), torch.arange(x.shape[1])
         is_later = (positions > positions[:, None]).to(x.device)
         attended = scores.masked_fill(is_later, -torch.inf).softmax(-1) @ value

@@ -13,6 +13,7 @@ _SETTINGS = {
     "MALLOC_MMAP_MAX_": (_MMAP_MAX, 0),
     "MALLOC_ARENA_MAX": (_ARENA_MAX, 1),  # The others take each large block from the system.
 }
+_GAP = 2**26
 _changed: set[str] = set()
 
 
@@ -32,4 +33,16 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     """Hand back what compiling has left, in pieces too small for a step's buffers."""
     if _changed and (library := _glibc()):
+        _leave_a_gap(library)
         library.malloc_trim(0)
+
+
+def _leave_a_gap(library: ctypes.CDLL) -> None:
+    """What is allocated during a step goes there, and not above the step's own large block.
+
+    Fenced in, that block would be a few bytes short for the next step, which would take another.
+    """
+    library.malloc.restype = library.realloc.restype = ctypes.c_void_p
+    gap, fence = (ctypes.c_void_p(library.malloc(ctypes.c_size_t(_GAP))) for _ in range(2))
+    library.realloc(fence, ctypes.c_size_t(1))
+    library.free(gap)
