@@ -38,7 +38,7 @@ def in_jaxonnxruntime(workload: Workload, report: Report) -> None:
     jax.config.update("jax_enable_x64", True)
     config.update("jaxort_only_allow_initializers_as_static_args", False)
     _supply(GreaterOrEqual=jnp.greater_equal, IsNaN=jnp.isnan, And=jnp.logical_and)
-    _supply(Identity=jnp.asarray)
+    _supply(Greater=jnp.greater, Identity=jnp.asarray)
     inputs, _ = workload.batches()[0]
     model, params = call_onnx.call_onnx_model(onnx.load(workload.old_onnx), inputs)
     compiled: Any = jax.jit(model)

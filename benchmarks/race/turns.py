@@ -11,6 +11,7 @@ import os
 import re
 import signal
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ def _work(contender: Contender, workload: Workload, connection: Connection) -> N
     try:
         contender(workload, _Timer(connection))
     except Exception as error:  # A peer that cannot run a model is a result.
+        traceback.print_exc()
         connection.send(f"{type(error).__name__}: {error}".splitlines()[0][:120])
 
 
@@ -94,7 +96,9 @@ class Runner:
     def take_turn(self, seconds: float) -> None:
         os.kill(self.process.pid, signal.SIGCONT)
         self.connection.send(seconds)
-        self.turns.append(self.connection.recv())
+        if isinstance(times := self.connection.recv(), str):
+            raise RuntimeError(f"a contender failed after its first calls: {times}")
+        self.turns.append(times)
         os.kill(self.process.pid, signal.SIGSTOP)
         self.peak = peak_memory(self.process.pid)
 
