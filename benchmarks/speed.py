@@ -56,7 +56,7 @@ def race(workload: Workload, contenders: dict[str, Contender], rounds: int) -> d
     with ExitStack() as stack:
         runners = {}
         for name, contender in contenders.items():
-            runners[name] = Runner.start(contender, workload)
+            runners[name] = Runner.start(name, contender, workload)
             stack.callback(runners[name].stop)
         running = [each for each in runners.values() if not isinstance(each.first, str)]
         for number in range(rounds):

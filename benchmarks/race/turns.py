@@ -83,10 +83,10 @@ class Runner:
     peak: int = 0
 
     @staticmethod
-    def start(contender: Contender, workload: Workload) -> Runner:
+    def start(name: str, contender: Contender, workload: Workload) -> Runner:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_work, args=(contender, workload, theirs))
+        process = context.Process(name=name, target=_work, args=(contender, workload, theirs))
         process.start()
         theirs.close()
         runner = Runner(process, ours, ours.recv())
@@ -95,9 +95,14 @@ class Runner:
 
     def take_turn(self, seconds: float) -> None:
         os.kill(self.process.pid, signal.SIGCONT)
-        self.connection.send(seconds)
-        if isinstance(times := self.connection.recv(), str):
-            raise RuntimeError(f"a contender failed after its first calls: {times}")
+        try:
+            self.connection.send(seconds)
+            times = self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            times = f"its process ended with the status {self.process.exitcode}"
+        if isinstance(times, str):
+            raise RuntimeError(f"{self.process.name} failed after its first calls: {times}")
         self.turns.append(times)
         os.kill(self.process.pid, signal.SIGSTOP)
         self.peak = peak_memory(self.process.pid)
