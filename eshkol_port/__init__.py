@@ -6,7 +6,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port._lazy import lazy_attributes
 
 if TYPE_CHECKING:
-    from eshkol_port.model.model import Model, import_model, load
+    from eshkol_port.model.importing import import_model
+    from eshkol_port.model.model import Model, load
     from eshkol_port.quantizing.run import quantize
     from eshkol_port.training.adapting import lora
     from eshkol_port.training.loop import Training, train
@@ -31,7 +32,8 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
-        "eshkol_port.model.model": ["Model", "import_model", "load"],
+        "eshkol_port.model.importing": ["import_model"],
+        "eshkol_port.model.model": ["Model", "load"],
         "eshkol_port.quantizing.run": ["quantize"],
         "eshkol_port.training.adapting": ["lora"],
         "eshkol_port.training.loop": ["Training", "train"],

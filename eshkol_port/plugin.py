@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 from eshkol_port._lazy import lazy_attributes
 from eshkol_port.protocols import (
     Exporter,
+    Fetched,
+    Fetcher,
     FolderExporter,
     Importer,
     Manifold,
@@ -32,6 +34,8 @@ __all__ = [
     "BuiltinModule",
     "Export",
     "Exporter",
+    "Fetched",
+    "Fetcher",
     "FolderExporter",
     "Importer",
     "Manifold",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +21,20 @@ class Importer(Protocol):
 
         An option of `import`, such as `exact`, is refused unless this has a parameter for it.
         """
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """A file or a model folder on this machine. A port of it records `metadata`."""
+
+    path: Path
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+class Fetcher(Protocol):
+    def __call__(self, address: str, /, *, suffixes: Collection[str]) -> Fetched:
+        """Return what `address` names. If that is no one file, choose one that has a suffix."""
 
 
 class Exporter(Protocol):

@@ -78,9 +78,17 @@ class Registry:
         *,
         suffixes: Sequence[str] = (),
         recognises: Callable[[bytes], bool] | None = None,
+        accepts: Callable[[Any], bool] | None = None,
     ) -> None:
-        """Add an `Importer`. `recognises` sees a file's first bytes, and outranks the suffixes."""
-        self._add("importer", name, target, tuple(suffixes), recognises)
+        """Add an `Importer`. `recognises` sees a file's first bytes, and outranks the suffixes.
+
+        It is also given the Python objects that it `accepts`.
+        """
+        self._add("importer", name, target, tuple(suffixes), recognises, (), accepts)
+
+    def fetcher(self, scheme: str, target: str) -> None:
+        """Add a `Fetcher`, for the addresses that start with `scheme://`."""
+        self._add("fetcher", scheme, target)
 
     def exporter(self, name: str, target: str, *, suffixes: Sequence[str]) -> None:
         """Add an `Exporter`, for the outputs that have one of `suffixes`."""

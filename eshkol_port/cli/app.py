@@ -11,22 +11,34 @@ import typer
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli import check, convert, describe, fmt, quantize, repl, run, train, verify
+from eshkol_port.cli import (
+    check,
+    describe,
+    export,
+    fmt,
+    importing,
+    plugins,
+    quantize,
+    repl,
+    run,
+    train,
+    verify,
+)
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 from eshkol_port.tuning import tune
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "import": convert.import_,
+    "import": importing.import_,
     "run": run.run,
     "check": check.check,
     "verify": verify.verify,
     "train": train.train,
     "quantize": quantize.quantize,
-    "export": convert.export,
+    "export": export.export,
     "repl": repl.repl,
     "fmt": fmt.fmt,
     "inspect": describe.inspect,
-    "plugins": describe.plugins,
+    "plugins": plugins.plugins,
 }
 
 
@@ -55,12 +67,12 @@ def _application() -> typer.Typer:
     app.callback()(_options)
     for name, command in _COMMANDS.items():
         app.command(name)(command)
-    plugins = registry.installed()
-    for entry in plugins.all("command"):
+    installed = registry.installed()
+    for entry in installed.all("command"):
         try:
             if entry.name in _COMMANDS:
                 raise EshkolError("plugin", f"the plugin {entry.plugin} redefines {entry.name}")
-            app.command(entry.name)(plugins.find("command", entry.name).load())
+            app.command(entry.name)(installed.find("command", entry.name).load())
         except EshkolError as error:
             note(error.message)
     return app

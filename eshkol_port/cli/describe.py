@@ -1,4 +1,4 @@
-"""`inspect` and `plugins`."""
+"""`inspect`."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import EshkolError, counted, listing
-from eshkol_port import registry
 from eshkol_port.cli.options import Allow, Json, Ops, flag, open_model
-from eshkol_port.cli.terminal import FAILED, note, quietly, show, show_table
+from eshkol_port.cli.terminal import FAILED, quietly, show, show_table
 
 
 def inspect(
@@ -85,16 +84,3 @@ def _overview(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "ops", f"unknown: {summary['unknown']}"
     else:
         yield "ops", listing((f"{name} ({count})" for name, count in summary["ops"].items()), 99)
-
-
-def plugins() -> None:
-    """List what each installed plugin provides."""
-    installed = registry.installed()
-    show_table(
-        [
-            ("PLUGIN", "KIND", "NAME", "FILES"),
-            *((e.plugin, e.kind, e.name, " ".join(e.suffixes)) for e in installed.entries),
-        ]
-    )
-    for name, problem in installed.broken.items():
-        note(f"the plugin {name} cannot load: {problem}")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 from eshkol_lang.errors import aligned
 
@@ -35,6 +37,12 @@ def note(text: str) -> None:
 def show_table(rows: Iterable[Sequence[str]]) -> None:
     for line in aligned(list(rows)):
         show(line)
+
+
+def show_json(result: Any) -> None:
+    """JSON has no NaN or infinity, so such a number is written as text."""
+    plain = json.loads(json.dumps(result), parse_constant=str)
+    print(json.dumps(plain, indent=2), flush=True)
 
 
 def quietly() -> redirect_stdout:

@@ -1,10 +1,8 @@
-"""`Model`, and the two ways to get one."""
+"""`Model`: source with its weights, ready to call."""
 
 from __future__ import annotations
 
 import copy
-import gc
-import inspect
 import itertools
 import os
 from collections.abc import Collection, Mapping
@@ -25,7 +23,7 @@ from eshkol_lang.tensors.sizes import show_shape
 from eshkol_lang.tuning.copies import Copies
 from eshkol_port import registry
 from eshkol_port._arguments import as_path, require, whole_number
-from eshkol_port.files import identify, output
+from eshkol_port.files import output
 from eshkol_port.model import folder, paths
 from eshkol_port.model.adapters import Adapters, parted
 from eshkol_port.model.checking import equations_of
@@ -33,58 +31,11 @@ from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
 from eshkol_port.model.export import Export, exported_folder, exporter_for, portable_exporter
 from eshkol_port.model.inputs import as_numbers, prepare
-from eshkol_port.model.port import SOURCE_FILE, Original, Port
+from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.precision import need_for_64_bits
 from eshkol_port.model.program import Program
 
 StrPath = str | os.PathLike[str]
-
-
-def import_model(
-    path: StrPath,
-    *,
-    format: str | None = None,
-    exact: bool = False,
-    dequantize: bool = False,
-    ops: StrPath | None = None,
-) -> Model:
-    """Port the model in a file. Its `format` is told from its content unless you name it.
-
-    With `exact`, the port has the mathematics where the original has an arithmetic of its own.
-    With `dequantize`, it has floats where the original is quantised, and so it can be trained.
-    `ops` is a file of Eshkol that defines operators which the importer lacks.
-    """
-    path = as_path("the model", path)
-    importer = identify.importer_for(path, registry.installed(), format)
-    switches, read = {"exact": exact, "dequantize": dequantize}, importer.load()
-    turned_on = tuple(name for name, is_on in switches.items() if is_on)
-    options: dict[str, Any] = dict.fromkeys(turned_on, True)
-    options |= {} if ops is None else {"ops": as_path("the file of ops", ops)}
-    if unknown := options.keys() - inspect.signature(read).parameters.keys():
-        raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
-    with jax.enable_x64(True):
-        port = read(path, **options)
-        port = replace(port, weights=(weights := dict(port.weights)))
-        _store_in_order(weights)
-    # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
-    original = replace(
-        port.provenance.original or Original(importer.name),
-        path=path.parent.resolve() / path.name,
-        sha256=identify.sha256(path),
-        options=turned_on,
-    )
-    return Model(replace(port, provenance=replace(port.provenance, original=original)))
-
-
-def _store_in_order(weights: dict[str, Any]) -> None:
-    """Transposed weights are copied one by one, so that each frees what it was a view of."""
-    paths = [
-        p for p, x in weights.items() if isinstance(x, np.ndarray) and not x.flags.c_contiguous
-    ]
-    if paths:
-        gc.collect()  # The importer's graph holds them too.
-    for path in filter(lambda path: dtypes.is_float(weights[path].dtype), paths):
-        weights[path] = jax.device_put(weights[path]).block_until_ready()
 
 
 def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:
@@ -141,6 +92,11 @@ class Model:
     def __repr__(self) -> str:
         count = sum(array.size for array in self._trained().values())
         return f"<Model of {listing(self._program.inputs)} with {count:,} trainable numbers>"
+
+    def _repr_html_(self) -> str:
+        from eshkol_port.insight.notebook import as_html
+
+        return as_html(self)
 
     @property
     def source(self) -> str:

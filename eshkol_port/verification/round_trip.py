@@ -13,7 +13,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
 from eshkol_port.files import output
 from eshkol_port.model.export import exported_folder, portable_exporter
-from eshkol_port.model.model import Model, import_model
+from eshkol_port.model.importing import import_model
+from eshkol_port.model.model import Model
 from eshkol_port.verification import references
 from eshkol_port.verification.report import Check, Report
 from eshkol_port.verification.run import Options, compare

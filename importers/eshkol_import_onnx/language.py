@@ -8,7 +8,8 @@ from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_lang.evaluator.scope import Restricted
 from eshkol_lang.library.standard import BuiltinModule
-from eshkol_port.model.model import Model, import_model
+from eshkol_port.model.importing import import_model
+from eshkol_port.model.model import Model
 from eshkol_port.procedures.models import as_procedure
 
 library = Library()

@@ -1,0 +1,59 @@
+"""`export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eshkol_lang.errors import EshkolError
+from eshkol_port.cli.options import (
+    Allow,
+    Folder,
+    Force,
+    Inputs,
+    flag,
+    open_checked,
+    read_inputs,
+)
+from eshkol_port.cli.terminal import FAILED, note, quietly, show
+
+
+def export(
+    folder: Folder,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT", help="Its suffix names the format.")
+    ],
+    opset: Annotated[
+        int | None, typer.Option(help="For ONNX. Default: the original's, but at least 17.")
+    ] = None,
+    portable: Annotated[
+        bool, flag("--portable", "Write a folder for the public Eshkol compiler.")
+    ] = False,
+    verify: Annotated[bool, flag("--verify", "Write it only if it matches the model.")] = False,
+    inputs: Inputs = None,
+    force: Force = False,
+    allow: Allow = "",
+) -> None:
+    """Write a model, as its source now defines it, in another format."""
+    if inputs and not verify:
+        raise EshkolError("usage", "--inputs is only for --verify")
+    model = open_checked(folder, allow, for_every_size=True)
+    if verify:
+        from eshkol_port.verification.round_trip import export_portable_verified, export_verified
+
+        write = export_portable_verified if portable else export_verified
+        arrays = read_inputs(inputs, model) if inputs else None
+        with quietly():
+            report = write(model, output, opset, force, arrays)
+        show(str(report))
+        if not report.passed:
+            note(f"{output} was not written; without --verify it would be")
+            raise typer.Exit(FAILED)
+    else:
+        with quietly():
+            has_source = model._export(output, opset, force, portable)
+        if not has_source:
+            note(f"{output} holds the weights, but not model.esk or any edit of it")
+    show(f"Wrote {output}.")

@@ -1,0 +1,59 @@
+"""`import`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import eshkol_port
+from eshkol_lang.errors import counted, listing
+from eshkol_port.cli.options import (
+    Force,
+    Ops,
+    flag,
+)
+from eshkol_port.cli.terminal import note, show
+
+if TYPE_CHECKING:
+    from eshkol_port import Model
+
+
+def import_(
+    file: Annotated[str, typer.Argument(metavar="MODEL", help="The file to port.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The new folder.")],
+    format: Annotated[
+        str | None, typer.Option("--from", metavar="FORMAT", help="Default: told from the content.")
+    ] = None,
+    exact: Annotated[
+        bool, flag("--exact", "For qLLM: the mathematics, in place of the C's arithmetic.")
+    ] = False,
+    dequantize: Annotated[
+        bool, flag("--dequantize", "For ONNX: float weights that train, and no rounding.")
+    ] = False,
+    ops: Ops = None,
+    force: Force = False,
+) -> None:
+    """Port a model to a folder of Eshkol source and weights."""
+    from eshkol_port.model import folder
+
+    folder.check_target(output, force=force)
+    model = eshkol_port.import_model(
+        file, format=format, exact=exact, dequantize=dequantize, ops=ops
+    )
+    model.save(output, force=force)
+    for text in model._notes:
+        note(text)
+    _note_guesses(model)
+    sizes = [array.size for array in model._trained().values()]
+    lines, weights = counted(model.source.count("\n"), "line"), counted(len(sizes), "tensor")
+    show(f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.")
+
+
+def _note_guesses(model: Model) -> None:
+    guessed = {path: model._roles[path] for path in model._guessed_roles}
+    for role in sorted(set(guessed.values()), reverse=True):
+        note(f"guessed the role {role} for {listing(p for p in guessed if guessed[p] == role)}")
+    if guessed:
+        note("to change one, write (weight PATH :role trained) or :role constant in model.esk")

@@ -1,0 +1,8 @@
+"""The StableHLO exporter."""
+
+from eshkol_port.plugin import Registry, hookimpl
+
+
+@hookimpl
+def register(registry: Registry) -> None:
+    pass

@@ -1,0 +1,8 @@
+"""The Hugging Face hub."""
+
+from eshkol_port.plugin import Registry, hookimpl
+
+
+@hookimpl
+def register(registry: Registry) -> None:
+    pass
