@@ -19,7 +19,7 @@ from eshkol_qllm import new_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = "verification.md", "qllm.md"
+SLOW = "frameworks.md", "hub.md", "qllm.md", "tutorial.md", "verification.md"
 
 
 def run_scheme(text):
