@@ -6,6 +6,10 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port._lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from eshkol_port.insight.differences import diff
+    from eshkol_port.insight.drawing.run import graph
+    from eshkol_port.insight.gradients import debug_gradients
+    from eshkol_port.insight.profiling.run import profile
     from eshkol_port.model.importing import import_model
     from eshkol_port.model.model import Model, load
     from eshkol_port.quantizing.run import quantize
@@ -20,9 +24,13 @@ __all__ = [
     "Model",
     "Report",
     "Training",
+    "debug_gradients",
+    "diff",
+    "graph",
     "import_model",
     "load",
     "lora",
+    "profile",
     "quantize",
     "train",
     "tune",
@@ -32,6 +40,10 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
+        "eshkol_port.insight.differences": ["diff"],
+        "eshkol_port.insight.drawing.run": ["graph"],
+        "eshkol_port.insight.gradients": ["debug_gradients"],
+        "eshkol_port.insight.profiling.run": ["profile"],
         "eshkol_port.model.importing": ["import_model"],
         "eshkol_port.model.model": ["Model", "load"],
         "eshkol_port.quantizing.run": ["quantize"],

@@ -66,6 +66,17 @@ class Registry:
             "eshkol/training", "eshkol_port.procedures.training:module", prelude=["lora", "train"]
         )
         self.module(
+            "eshkol/insight",
+            "eshkol_port.procedures.insight:module",
+            prelude=[
+                *("visualize-model", "render-graph"),
+                *("with-profiling", "profile-model", "print-profile"),
+                *("debug-gradients", "gradient-statistics", "plot-gradient-distribution", "warn"),
+                *("has-nan?", "has-vanishing?", "has-exploding?"),
+                *("vanishing-params", "exploding-params"),
+            ],
+        )
+        self.module(
             "eshkol/models",
             "eshkol_port.procedures.models:module",
             prelude=["get-params", "load-model", "save-model", "set-params"],

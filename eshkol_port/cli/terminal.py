@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from typing import Any
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import TYPE_CHECKING, Any
 
 from eshkol_lang.errors import aligned
+from eshkol_port.insight.words import as_json
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 FAILED, REFUSED, INTERRUPTED = 1, 2, 130
 _LOGGED_UPDATES = 10
@@ -40,14 +43,36 @@ def show_table(rows: Iterable[Sequence[str]]) -> None:
 
 
 def show_json(result: Any) -> None:
-    """JSON has no NaN or infinity, so such a number is written as text."""
-    plain = json.loads(json.dumps(result), parse_constant=str)
-    print(json.dumps(plain, indent=2), flush=True)
+    show(as_json(result))
 
 
 def quietly() -> redirect_stdout:
     """Send what a model's source prints to stderr, clear of the results."""
     return redirect_stdout(sys.stderr)
+
+
+@contextmanager
+def working(title: str) -> Iterator[None]:
+    """Do work of unknown length `quietly`. A terminal shows a moving bar and the time so far."""
+    with quietly(), _bar(title, timed=True) if sys.stderr.isatty() else nullcontext() as bar:
+        if bar:
+            bar.add_task("", total=None)
+        yield
+
+
+def _bar(title: str, *, timed: bool = False) -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    counts = progress.MofNCompleteColumn(), progress.TimeRemainingColumn(elapsed_when_finished=True)
+    return progress.Progress(
+        title,
+        progress.BarColumn(),
+        *([progress.TimeElapsedColumn()] if timed else counts),
+        "{task.description}",
+        console=Console(stderr=True),
+        transient=True,
+    )
 
 
 @contextmanager
@@ -61,18 +86,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
 
         yield log
         return
-    from rich import progress
-    from rich.console import Console
-
-    with progress.Progress(
-        title,
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        "{task.description}",
-        console=Console(stderr=True),
-        transient=True,
-    ) as bar:
+    with _bar(title) as bar:
         task = bar.add_task("compiling", total=None)
         yield lambda done, total, remark: bar.update(
             task, completed=done, total=total, description=remark

@@ -10,22 +10,25 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 
 from eshkol_lang.errors import EshkolError, counted, listing
 from eshkol_port import registry
-from eshkol_port.data.examples import Examples, Reading
+from eshkol_port.data.examples import Batch, Examples, Reading
 from eshkol_port.data.sources import Data
 from eshkol_port.files.arrays import bytes_of
 from eshkol_port.model.inputs import prepare
 from eshkol_port.model.model import Model, require_model
 from eshkol_port.model.parking import parked
 from eshkol_port.protocols import Manifold, OptimizerSettings
+from eshkol_port.training.blame import Culprit
 from eshkol_port.training.checkpoints import RunFolder
 from eshkol_port.training.losses import CONTRASTIVE, NEXT_TOKEN, objective_for
+from eshkol_port.training.objective import Objective
 from eshkol_port.training.options import Options, read_options
 from eshkol_port.training.placement import Placement
 from eshkol_port.training.prediction import Prediction
@@ -73,6 +76,45 @@ def train(model: Model, data: Data, **options: Any) -> Training:
         return _train(model, data, chosen, folder)
 
 
+class _Task(NamedTuple):
+    examples: Examples
+    batch_size: int
+    measured: list[Batch]
+    objective: Objective
+
+
+def _task_for(model: Model, data: Data, options: Options, devices: int) -> _Task:
+    examples = Examples(model, data, _reading(options), options.validation, options.seed)
+    prediction, count = Prediction(model, options.loss_on), len(examples.training)
+    size = _batch_size(options.batch_size, prediction.fixed_batch, count, devices)
+    drawn = examples.training.forever(size, options.order_seed)
+    measured = examples.alike([*islice(drawn, min(_MEASURED_BATCHES, -(-count // size)))])
+    rows = slice(prediction.fixed_batch)
+    prepare(
+        model._program.inputs, {n: x[rows] if x.ndim else x for n, x in measured[0].inputs.items()}
+    )
+    objective = objective_for(options, prediction, model._weights, examples, measured[0])
+    return _Task(examples, size, measured, objective)
+
+
+class FirstStep(NamedTuple):
+    loss: float
+    gradients: Mapping[str, jax.Array]
+    culprit: Culprit | None
+    notes: tuple[str, ...]
+
+
+def first_step(model: Model, data: Data, options: Options) -> FirstStep:
+    """Return what the first step of a run would find, without taking it."""
+    trained = trained_paths(model, options.only, options.freeze)
+    examples, size, _, objective = _task_for(model, data, options, 1)
+    alone = Placement(None, False)
+    trainer = Trainer(model, trained, objective, optax.identity(), None, alone, options)
+    batches = [*islice(examples.training.forever(size, options.order_seed), options.accumulate)]
+    notes = *objective.prediction.notes, *objective.notes, *examples.notes()
+    return FirstStep(*trainer.gradient(batches), notes)
+
+
 def _run_for(
     model: Model, trained: Sequence[str], data: Data, options: Options, folder: RunFolder | None
 ) -> Run:
@@ -84,17 +126,8 @@ def _run_for(
     hint = "project the stored weight first, or declare a new one"
     model._constraints.require_met(model._weights, "weights", hint)
 
-    examples = Examples(model, data, _reading(options), options.validation, options.seed)
-    prediction, count = Prediction(model, options.loss_on), len(examples.training)
-    size = _batch_size(options.batch_size, prediction.fixed_batch, count, placement.count)
-    drawn = examples.training.forever(size, options.order_seed)
-    measured = examples.alike([*islice(drawn, min(_MEASURED_BATCHES, -(-count // size)))])
-    rows = slice(prediction.fixed_batch)
-    prepare(
-        model._program.inputs, {n: x[rows] if x.ndim else x for n, x in measured[0].inputs.items()}
-    )
-    objective = objective_for(options, prediction, model._weights, examples, measured[0])
-
+    examples, size, measured, objective = _task_for(model, data, options, placement.count)
+    prediction, count = objective.prediction, len(examples.training)
     steps = options.steps or math.ceil((options.epochs or 1) * count / (size * options.accumulate))
     is_narrow = options.precision == "f16" or uses_float16(model, measured[0].inputs.values())
     rule, scale = optimizer(_settings(model, options, steps)), LossScale() if is_narrow else None

@@ -24,7 +24,7 @@ from eshkol_lang.transforms.precision import computing_in
 from eshkol_port.data.examples import Batch
 from eshkol_port.model.model import Model
 from eshkol_port.model.staged import Staged
-from eshkol_port.training.blame import culprit_in
+from eshkol_port.training.blame import Culprit, culprit_in
 from eshkol_port.training.objective import Objective
 from eshkol_port.training.options import Options
 from eshkol_port.training.placement import Placement
@@ -175,6 +175,12 @@ class Trainer:
         self.steps += 1
         return loss, length
 
+    def gradient(self, batches: Sequence[Batch]) -> tuple[float, Weights, Culprit | None]:
+        """Return the loss and the gradients of a step, and the op that made them not finite."""
+        loss, gradients, length = self._total(parts := self._parts(batches))
+        numbered = zip(batches, (x.number for x in parts), strict=True)
+        return float(loss), gradients, self._culprit(() if np.isfinite(loss + length) else numbered)
+
     def _total(self, parts: Sequence[_Part]) -> Any:
         if (spare := self._spare) is None:
             zeros = {path: _own(np.zeros(x.shape, x.dtype)) for path, x in self.params.items()}
@@ -230,7 +236,7 @@ class Trainer:
         )
         return model
 
-    def _not_finite(self, subject: str, batches: Iterable[tuple[Batch, int | None]]) -> NotFinite:
+    def _culprit(self, batches: Iterable[tuple[Batch, int | None]]) -> Culprit | None:
         params = jax.tree.map(jnp.asarray, self.placement.gathered(self.params))
 
         def loss_of(batch: Batch, number: int | None) -> Any:
@@ -240,7 +246,10 @@ class Trainer:
                 return self._loss(params, self._untrained, batch)
 
         found = (culprit_in(partial(loss_of, *each), [*params.values()]) for each in batches)
-        culprit = next(filter(None, found), None)
+        return next(filter(None, found), None)
+
+    def _not_finite(self, subject: str, batches: Iterable[tuple[Batch, int | None]]) -> NotFinite:
+        culprit = self._culprit(batches)
         message = (
             f"{subject} is not finite after {counted(self.steps, 'step')}, so training stopped"
         )

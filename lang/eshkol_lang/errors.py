@@ -6,6 +6,7 @@ import difflib
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 _EXCERPT_WIDTH = 160
 
@@ -63,6 +64,7 @@ class _Site(threading.local):
     """The call in the user's source that this thread made last."""
 
     span: Span | None = None
+    invocation: Any = None  # See `evaluator.invocations`.
 
 
 site = _Site()

@@ -23,8 +23,8 @@ from eshkol_lang.data import (
     TracedOptional,
     make_list,
 )
-from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing
-from eshkol_lang.evaluator import machine
+from eshkol_lang.errors import EshkolError, Span, counted, did_you_mean, listing, site
+from eshkol_lang.evaluator import invocations, machine
 from eshkol_lang.evaluator.branching import Truth
 from eshkol_lang.evaluator.machine import DEPTH, MAX_DEPTH, Frame, Procedure, Step
 from eshkol_lang.syntax.writer import mention
@@ -131,6 +131,8 @@ class Closure(Procedure):
             raise machine.too_deep()
         if len(arguments) != code.plain_count:
             arguments = code.bind(arguments)
+        if site.invocation and self.env is None:
+            k = invocations.opened(code, arguments, k)
         return code.body, [self.env, *arguments], k
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from eshkol_lang.errors import Span
+from eshkol_lang.evaluator.invocations import Invocation
 from eshkol_lang.graph.extents import Extents, Value, sizes_in
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import Call, Op
@@ -22,6 +23,7 @@ class Node:
     result: Abstract | list[Abstract] | Size
     scope: tuple[str, ...] = ()
     span: Span | None = None
+    invocation: Invocation | None = None
 
     @property
     def op(self) -> Op:

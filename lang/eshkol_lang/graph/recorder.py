@@ -12,6 +12,7 @@ from typing import Any
 
 from eshkol_lang import ops, places
 from eshkol_lang.errors import site
+from eshkol_lang.evaluator import invocations
 from eshkol_lang.graph.graph import Graph, Node
 from eshkol_lang.ops.inference import abstracted, infer
 from eshkol_lang.tensors import rules
@@ -50,7 +51,7 @@ class Recorder:
         return self._results[key]
 
     def add(self, call: Call, result: Any) -> Any:
-        self.graph.nodes.append(Node(call, result, self.scope, site.span))
+        self.graph.nodes.append(Node(call, result, self.scope, site.span, invocations.current()))
         return result
 
     def check(self, valid: Abstract, message: str) -> None:

@@ -259,17 +259,25 @@ Observer = Callable[[Call, Any], None]
 
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
+Wrapper = Callable[[Handler, Call], Any]
+
+_wrapper: ContextVar[Wrapper | None] = ContextVar("wrapper", default=None)
+
 
 def handled(call: Call) -> Any:
     """Return what the current handler makes of a call that no handler in Eshkol has kept."""
-    result = _handler.get()(call)
+    if wrapper := _wrapper.get():
+        with wrapping(None):
+            result = wrapper(_handler.get(), call)
+    else:
+        result = _handler.get()(call)
     for observer in _observers.get():
         observer(call, result)
     return result
 
 
 def is_observed() -> bool:
-    return bool(_observers.get())
+    return bool(_observers.get() or _wrapper.get())
 
 
 @contextmanager
@@ -280,6 +288,16 @@ def observing(observer: Observer) -> Iterator[None]:
         yield
     finally:
         _observers.reset(token)
+
+
+@contextmanager
+def wrapping(wrapper: Wrapper | None) -> Iterator[None]:
+    """Have `wrapper` pass each call to the handler. It sees none that an op makes for itself."""
+    token = _wrapper.set(wrapper)
+    try:
+        yield
+    finally:
+        _wrapper.reset(token)
 
 
 def current_handler() -> Handler:

@@ -52,11 +52,18 @@ class Compiled:
             return self.plain(*arguments)
         if copies is None:
             return self._tuned(None, *arguments)
+        return self._with_copies(self._tuned, arguments, copies)
+
+    def executable(self, *arguments: Any, copies: Copies) -> jax.stages.Compiled:
+        """Return the code that such a call runs."""
+        return self._with_copies(self._tuned.lower, arguments, copies).compile()
+
+    def _with_copies(self, act: Any, arguments: Sequence[Any], copies: Copies) -> Any:
         wanted = self._wanted[tuple(x.shape for x in jax.tree.leaves(arguments[1:]))]
         while True:
             copies |= {x: x.made_of(arguments[0]) for x in wanted - copies.keys()}
             try:
-                return self._tuned({x: copies[x] for x in wanted & copies.keys()}, *arguments)
+                return act({x: copies[x] for x in wanted & copies.keys()}, *arguments)
             except CopiesWanted as wish:
                 wanted |= wish.copies
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,11 +25,13 @@ _VIEWS = "transpose", "reshape", "squeeze", "broadcast_in_dim", "slice"
 
 
 def replay(steps: Sequence[Step], results: Sequence[Slot]) -> list[Array]:
+    groups: dict[Slot | None, list[Step]]
     groups = {group[0].writes[0]: group for group in copies.siblings(steps)}
     shared, returned = _shared_operands(steps), set(results)
     for step in steps:
         first = step.writes[0] if step.writes else None
-        with step.equation.ctx.manager:
+        scope = "+".join(each.scope for each in groups.get(first, [step]) if each.scope)
+        with step.equation.ctx.manager, jax.named_scope(scope) if scope else nullcontext():
             if first in groups:
                 copies.multiply_together(groups[first])
             elif not (first and first.value):

@@ -22,9 +22,12 @@ class Slot:
 
 
 class Step(NamedTuple):
+    """`scope` has the names that `jax.named_scope` gave it, and the calls around it."""
+
     equation: JaxprEqn
     reads: list[Slot]
     writes: list[Slot]
+    scope: str
 
     @property
     def name(self) -> str:
@@ -36,10 +39,12 @@ def types_of(equation: JaxprEqn) -> list[Any]:
     return [each.aval for each in (*equation.invars, *equation.outvars)]
 
 
-def steps_of(closed: ClosedJaxpr, arguments: Sequence[Laid]) -> tuple[list[Step], list[Slot]]:
+def steps_of(
+    closed: ClosedJaxpr, arguments: Sequence[Laid | None]
+) -> tuple[list[Step], list[Slot]]:
     """Return the steps, and the slots of the results."""
     steps: list[Step] = []
-    results = _inline(closed, [*map(Slot, arguments)], steps)
+    results = _inline(closed, [*map(Slot, arguments)], steps, "")
     live, needed = set(results), []
     for step in reversed(steps):
         if step.equation.effects or not live.isdisjoint(step.writes):
@@ -48,7 +53,9 @@ def steps_of(closed: ClosedJaxpr, arguments: Sequence[Laid]) -> tuple[list[Step]
     return needed[::-1], results
 
 
-def _inline(closed: ClosedJaxpr, given: Sequence[Slot], steps: list[Step]) -> list[Slot]:
+def _inline(
+    closed: ClosedJaxpr, given: Sequence[Slot], steps: list[Step], outer: str
+) -> list[Slot]:
     jaxpr = closed.jaxpr
     slots = dict(zip(jaxpr.invars, given, strict=True))
     slots |= zip(jaxpr.constvars, map(_constant, closed.consts), strict=True)
@@ -58,10 +65,12 @@ def _inline(closed: ClosedJaxpr, given: Sequence[Slot], steps: list[Step]) -> li
 
     for equation in jaxpr.eqns:
         reads = [*map(slot_of, equation.invars)]
+        scope = f"{outer}/{equation.source_info.name_stack}".strip("/")
         if field := _CALLS.get(equation.primitive.name):
-            writes = _inline(equation.params[field], reads, steps)
+            writes = _inline(equation.params[field], reads, steps, scope)
         else:
-            steps.append(Step(equation, reads, writes := [Slot() for _ in equation.outvars]))
+            writes = [Slot() for _ in equation.outvars]
+            steps.append(Step(equation, reads, writes, scope))
         slots.update(zip(equation.outvars, writes, strict=True))
     return [*map(slot_of, jaxpr.outvars)]
 

@@ -1,0 +1,1 @@
+"""A model as a picture: one panel for each of its functions."""

@@ -1,0 +1,1 @@
+"""Time, arithmetic and memory, by function and line."""
