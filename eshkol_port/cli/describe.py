@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json as json_
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,8 +11,8 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import EshkolError, counted, listing
-from eshkol_port.cli.options import Allow, Json, Ops, flag, open_model
-from eshkol_port.cli.terminal import FAILED, quietly, show, show_table
+from eshkol_port.cli.options import Allow, Json, Ops, flag, open_model, optional_inputs
+from eshkol_port.cli.terminal import FAILED, show, show_json, show_table, working
 
 
 def inspect(
@@ -21,13 +20,23 @@ def inspect(
         Path, typer.Argument(metavar="DIR|MODEL", help="A model folder, or a file to try porting.")
     ],
     weights: Annotated[bool, flag("--weights", "List every weight.")] = False,
+    stablehlo: Annotated[bool, flag("--stablehlo", "Print the code that XLA compiles.")] = False,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="IN.npz", help="For --stablehlo: their shapes.")
+    ] = None,
     ops: Ops = None,
     json: Json = False,
     allow: Allow = "",
 ) -> None:
-    """Show a model's inputs, outputs, weights and ops, or what keeps a file from being ported."""
+    """Show a model's inputs, outputs, weights and ops, or what keeps a file from being ported.
+
+    Example: eshkol-port inspect port --weights
+    """
+    from eshkol_port.insight.lowered import as_stablehlo
     from eshkol_port.model.summary import summarize
 
+    if inputs and not stablehlo:
+        raise EshkolError("usage", "--inputs is only for --stablehlo")
     try:
         is_folder = target.is_dir()
         model = (
@@ -38,11 +47,16 @@ def inspect(
             raise
         _show_blockers(error, json)
         raise typer.Exit(FAILED) from None
-    with quietly():
+    with working("inspecting"):
         summary = summarize(model)
+        if stablehlo:
+            summary["stablehlo"] = as_stablehlo(model, optional_inputs(inputs, model))
     summary |= {} if is_folder else {"ports": True, "blockers": []}
     if json:
-        print(json_.dumps(summary, indent=2))
+        show_json(summary)
+        return
+    if stablehlo:
+        show(summary["stablehlo"])
         return
     show_table(_overview(summary))
     if weights:
@@ -56,7 +70,7 @@ def inspect(
 def _show_blockers(error: EshkolError, json: bool) -> None:
     blockers = getattr(error, "blockers", [error.message])
     if json:
-        print(json_.dumps({"ports": False, "blockers": blockers, "hint": error.hint}, indent=2))
+        show_json({"ports": False, "blockers": blockers, "hint": error.hint})
         return
     show_table([("ports", "no"), *(("blocked by", each) for each in blockers)])
     if error.hint:

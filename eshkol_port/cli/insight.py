@@ -20,7 +20,7 @@ from eshkol_port.cli.options import (
     flag,
     open_checked,
     open_model,
-    read_inputs,
+    optional_inputs,
 )
 from eshkol_port.cli.terminal import FAILED, show, tell, working
 from eshkol_port.files.output import check_file, new_file
@@ -57,7 +57,7 @@ def graph(
     format = _format_of(output, ("svg", "html"), force)
     model = open_checked(folder, allow)
     with working("drawing"):
-        text = eshkol_port.graph(model, inputs and read_inputs(inputs, model), format=format)
+        text = eshkol_port.graph(model, optional_inputs(inputs, model), format=format)
     with new_file(output, force=force) as draft:
         draft.write_text(text, "utf-8")
     show(f"Wrote {output}.")
@@ -77,7 +77,7 @@ def profile(
     use_device(device)
     model = open_checked(folder, allow)
     with working("measuring"):
-        result = eshkol_port.profile(model, inputs and read_inputs(inputs, model))
+        result = eshkol_port.profile(model, optional_inputs(inputs, model))
     _report(result, json)
 
 
@@ -143,7 +143,7 @@ def diff(
             open_model(path, allow) if path.is_dir() else eshkol_port.import_model(path)
             for path in (first, second)
         )
-        result = eshkol_port.diff(a, b, inputs and read_inputs(inputs, a))
+        result = eshkol_port.diff(a, b, optional_inputs(inputs, a))
     _report(result, json)
     if check and not result.is_empty:
         raise typer.Exit(FAILED)

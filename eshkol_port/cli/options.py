@@ -82,3 +82,7 @@ def read_inputs(path: Path, model: Model) -> dict[str, Any]:
     from eshkol_port.files.arrays import read_npz
 
     return {n: x for n, x in read_npz(path).items() if n != "target" or n in model.input_names}
+
+
+def optional_inputs(path: Path | None, model: Model) -> dict[str, Any] | None:
+    return read_inputs(path, model) if path else None

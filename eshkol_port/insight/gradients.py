@@ -33,7 +33,7 @@ class Statistics(NamedTuple):
 
     name: str
     verdict: str
-    count: int
+    elements: int
     not_finite: int
     zeros: int
     norm: float
@@ -110,7 +110,7 @@ class GradientReport(AsText):
 
 def _cells(row: Statistics) -> tuple[str, ...]:
     sizes = (f"{size:.1e}" for size in (row.norm, row.largest, row.median))
-    return row.name, row.verdict, *sizes, f"{row.zeros / max(1, row.count):.0%}"
+    return row.name, row.verdict, *sizes, f"{row.zeros / max(1, row.elements):.0%}"
 
 
 def debug_gradients(

@@ -37,10 +37,10 @@ class Staged:
         """Precision and differentiating change the trace, which JAX's cache does not know."""
         key = dtypes.in_effect(dtypes.F32), precision.in_force(), modes.current()
         if key not in self._versions:
-            self._versions[key] = Compiled(lambda *given: self._traced(*given), self._donated)
+            self._versions[key] = Compiled(lambda *given: self.traced(*given), self._donated)
         return self._versions[key]
 
-    def _traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
+    def traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
         with places.tracing("compiled", staged=True):
             result = failures.collect(lambda: self.function(*arguments))
             if _holds_strings(result):
@@ -68,7 +68,7 @@ class Staged:
             if outcome := self._compiled(arguments, None):
                 return outcome
             # If the caller is compiling, this may stop again.
-            return self._interpreted(arguments) if has_values else self._traced(*arguments)
+            return self._interpreted(arguments) if has_values else self.traced(*arguments)
 
     def _compiled(self, arguments: Sequence[Any], copies: Copies | None) -> Any:
         """Return None if the call must be interpreted."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from eshkol_lang import places
 from eshkol_lang.data import List, Record, Symbol, Tensor, make_list
-from eshkol_lang.errors import EshkolError, site
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.expander import invoke, parts
 from eshkol_lang.evaluator.invocations import Invocation
@@ -23,13 +23,14 @@ from eshkol_lang.syntax.forms import Group
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of
+from eshkol_lang.transforms.survey import Survey
 from eshkol_port.insight import gradients
 from eshkol_port.insight.drawing.flow import Flow, flow_of_model, flow_of_run
 from eshkol_port.insight.drawing.panels import arrays_in
 from eshkol_port.insight.drawing.run import drawn
 from eshkol_port.insight.drawing.svg import Looks
 from eshkol_port.insight.gradients import GradientReport, Statistics
-from eshkol_port.insight.profiling.measuring import Traced
+from eshkol_port.insight.profiling.measuring import Stopwatch, Traced
 from eshkol_port.insight.profiling.report import COLUMNS, Profile, as_table, profile_of
 from eshkol_port.insight.profiling.run import interpreting
 from eshkol_port.procedures.crossing import plain
@@ -78,16 +79,30 @@ def _visualize(
     return drawn(_flow(model, inputs), plain(format), looks)
 
 
+def _traced(root: Invocation, thunk: Procedure) -> Traced:
+    """The tensors that the body refers to are arguments, as they are for `jit`."""
+    tensors = Survey(thunk, []).variables
+    given = {str(n): each.array for n, each in enumerate(tensors)}
+
+    def hold(arrays: Mapping[str, Any]) -> None:
+        for n, each in enumerate(tensors):
+            each.array = arrays[str(n)]
+
+    def computed(arrays: Mapping[str, Any], _: Any) -> list[Any]:
+        try:
+            hold(arrays)
+            return [*arrays_in([""], [machine.call(thunk)]).values()]
+        finally:
+            hold(given)
+
+    return Traced(root, computed, given, {})
+
+
 def _profiled(thunk: Procedure) -> Record:
     places.before_effect("with-profiling")
-    root, start = Invocation("(body)", code_of(thunk)), site.span
-
-    def computed(*_: Any) -> list[Any]:
-        site.span = start
-        return [*arrays_in([""], [machine.call(thunk)]).values()]
-
+    root = Invocation("(body)", code_of(thunk))
     try:
-        meter: Any = Traced(root, computed, {}, {})
+        meter: Traced | Stopwatch = _traced(root, thunk)
         result = machine.call(thunk)
     except places.TraceStopped as stop:
         with (meter := interpreting(stop)).running(root):

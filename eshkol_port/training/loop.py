@@ -110,7 +110,8 @@ def first_step(model: Model, data: Data, options: Options) -> FirstStep:
     examples, size, _, objective = _task_for(model, data, options, 1)
     alone = Placement(None, False)
     trainer = Trainer(model, trained, objective, optax.identity(), None, alone, options)
-    batches = [*islice(examples.training.forever(size, options.order_seed), options.accumulate)]
+    drawn = examples.training.forever(size, options.order_seed)
+    batches = examples.alike([*islice(drawn, options.accumulate)])
     notes = *objective.prediction.notes, *objective.notes, *examples.notes()
     return FirstStep(*trainer.gradient(batches), notes)
 

@@ -15,6 +15,8 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import eshkol_port
+from profile_accuracy import by_formula
+from support import browser
 from support.models import edit, normal, run_onnxruntime
 
 pytestmark = pytest.mark.full
@@ -150,3 +152,21 @@ def test_training_lowers_the_loss_and_the_exports_hold_the_result(cli, model, or
     assert {
         n: x.shape for n, x in safetensors.numpy.load_file("tuned.safetensors").items()
     } == shapes
+
+
+def test_the_profile_counts_what_the_formula_does_on_each_line(model):
+    profile = eshkol_port.profile(model, sentences(2, 48))
+    assert profile.flops == pytest.approx(by_formula(2, 48), rel=0.05)
+    for name, columns in ("p.query", 384), ("p.intermediate.dense", 1536):
+        (line,) = (row for row in profile.lines if name in row["source"])
+        assert line["flops"] == pytest.approx(6 * 2 * 96 * 384 * columns, rel=0.05)
+        assert line["bytes_read"] > 6 * 4 * 384 * columns
+
+
+@browser.needs_chromium
+def test_the_graph_is_legible_on_one_screen(model, tmp_path):
+    found = browser.shown(eshkol_port.graph(model, format="html"), tmp_path)
+    browser.assert_tidy(found)
+    assert browser.encloses((0, 0, 1366, 768), found["figure"])
+    assert found["smallest"] >= 10
+    assert "encoder-layer, called 6 times" in found["texts"]

@@ -40,7 +40,7 @@ class Flow:
         flops, total = Counter[Span | None](), sum(x.flops for x in ledger.costs.values())
         for place, cost in ledger.costs.items():
             calls = [each.span for each in place.invocation.chain()[1:]] if place else []
-            flops.update(dict.fromkeys([*calls, place and place.span], cost.flops))  # type: ignore[arg-type]
+            flops.update(dict.fromkeys([*calls, place and place.span], cost.flops))
         self.shares = {span: count / total for span, count in flops.items() if count}
 
     @contextmanager

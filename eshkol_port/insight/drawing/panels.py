@@ -19,6 +19,7 @@ from eshkol_lang.errors import Span
 from eshkol_lang.evaluator.invocations import Invocation
 from eshkol_lang.graph.graph import Node
 from eshkol_lang.tensors.containers import full_type
+from eshkol_lang.tensors.sizes import Size
 from eshkol_lang.transforms import trees
 from eshkol_port.insight.drawing.flow import Flow
 
@@ -66,6 +67,12 @@ def panels_of(flow: Flow) -> list[Panel]:
     return [*_Folding(flow).panels.values()]
 
 
+def _type(value: Any) -> str:
+    if isinstance(value, int | Size):
+        return "integer"
+    return str(full_type(tuple(value) if isinstance(value, list) else value))
+
+
 class _Folding:
     def __init__(self, flow: Flow) -> None:
         self._flow, self.panels = flow, dict[Any, Panel]()
@@ -80,11 +87,11 @@ class _Folding:
         }
         root = self._panel(flow.root)
         for name, value in flow.inputs.items():
-            root.box("input", name).types[flow.root] = str(full_type(value))
+            root.box("input", name).types[flow.root] = _type(value)
         for node in flow.nodes:
             self._add(node)
         for name, value in flow.outputs.items():
-            (box := root.box("output", name)).types[flow.root] = str(full_type(value))
+            (box := root.box("output", name)).types[flow.root] = _type(value)
             self._connect(value, [(flow.root, box)])
 
     def _panel(self, invocation: Invocation) -> Panel:
@@ -105,7 +112,7 @@ class _Folding:
         invocation, box = (route := self._route(node))[-1]
         if box.name != node.op.name and node.span:  # It is a form that comes to several ops.
             box.name = node.span.text.lstrip("([").split(maxsplit=1)[0].rstrip(")]")
-        box.types[invocation] = ", ".join(str(full_type(x)) for x in node.values)
+        box.types[invocation] = ", ".join(map(_type, node.values))
         inner = (value for body in node.subgraphs for value in body.outputs.values())
         for value in (*(x for _, x in node.call.tensors()), *inner):
             if path := self._weights.get(id(value)):
@@ -118,7 +125,7 @@ class _Folding:
         for start in self._entries.get(id(value), ()):
             self._connect(start, route)
         maker = self._makers.get(id(value))
-        made, type_ = self._route(maker) if maker else [], str(full_type(value))
+        made, type_ = self._route(maker) if maker else [], _type(value)
         shared = sum(a is b for (a, _), (b, _) in zip(made, route, strict=False))
         if shared:
             self._join(route[shared - 1][0], made[shared - 1][1], route[shared - 1][1])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from jax import Array, lax
+from jax.extend.source_info_util import current_name_stack, set_name_stack
 
 Order = tuple[int, ...]
 """A tensor's axes, from the one that varies slowest in memory."""
@@ -27,6 +28,7 @@ class Laid:
         self.shape, self.order, self.is_free = tuple(shape), order, is_free
         self.size = math.prod(shape)
         self._make, self._made = make, dict[Order, Array]()
+        self._scope = current_name_stack()  # A profile must not charge it to whoever asks.
 
     @staticmethod
     def of(array: Array, order: Order | None = None, *, is_free: bool = False) -> Laid:
@@ -40,7 +42,8 @@ class Laid:
 
     def in_order(self, order: Order) -> Array:
         if order not in self._made:
-            self._made[order] = self._make(order)
+            with set_name_stack(self._scope):
+                self._made[order] = self._make(order)
         return self._made[order]
 
     def plain(self) -> Array:
