@@ -68,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _application() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_options)
     for name, command in _COMMANDS.items():
         app.command(name)(command)
@@ -97,5 +97,8 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    """Port a model to Eshkol source, verify it, train it on XLA, and export it."""
+    """Port a model to Eshkol source, verify it, train it on XLA, and export it.
+
+    Example: eshkol-port import model.onnx -o port
+    """
     tune()

@@ -25,7 +25,10 @@ def check(
     as_json: Json = False,
     allow: Allow = "",
 ) -> None:
-    """Find wrong shapes, dtypes, effects and moves, without computing anything."""
+    """Find wrong shapes, dtypes, effects and moves, without computing anything.
+
+    Example: eshkol-port check port
+    """
     from eshkol_port.model.checking import check_folder
     from eshkol_port.model.folder import is_model_source
 

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from eshkol_lang.errors import EshkolError
-from eshkol_port.cli.options import flag
-from eshkol_port.cli.terminal import FAILED, note, show
+from eshkol_port.cli.options import Json, flag
+from eshkol_port.cli.terminal import FAILED, note, show_result
 from eshkol_port.files.output import check_file, new_file
 
 _STDIN = "<stdin>"
@@ -28,16 +28,23 @@ def fmt(
     check: Annotated[
         bool, flag("--check", "Change nothing. List the files that would change, and exit with 1.")
     ] = False,
+    json: Json = False,
 ) -> None:
-    """Lay out Eshkol source within 100 columns, keeping its comments."""
+    """Lay out Eshkol source within 100 columns, keeping its comments.
+
+    Example: eshkol-port fmt port/model.esk
+    """
     if paths == ["-"]:
+        if json and not check:
+            raise EshkolError("usage", "with -, the result is the source", hint="leave out --json")
         changed = _format_stream(check)
     elif "-" in paths:
         raise EshkolError("usage", "- cannot be mixed with files", hint="format them separately")
     else:
         changed = _format_files([Path(path) for path in paths], check)
+    told = changed if check else [f"Formatted {name}." for name in changed if name != _STDIN]
+    show_result(json, {"changed": changed}, *told)
     if check and changed:
-        show("\n".join(changed))
         raise typer.Exit(FAILED)
 
 
@@ -94,4 +101,3 @@ def _rewrite(changes: dict[Path, bytes]) -> None:
         with new_file(file.resolve(), force=True) as draft:
             draft.write_bytes(content)
             shutil.copymode(file, draft)
-        show(f"Formatted {file}.")

@@ -11,8 +11,8 @@ import typer
 import eshkol_port
 from eshkol_lang.errors import EshkolError
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Folder, Force, flag, open_checked
-from eshkol_port.cli.terminal import note, quietly, show
+from eshkol_port.cli.options import Allow, Folder, Force, Json, flag, open_checked
+from eshkol_port.cli.terminal import note, show_result, working
 from eshkol_port.quantizing.notes import without_warnings
 
 if TYPE_CHECKING:
@@ -46,16 +46,20 @@ def quantize(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Weights to leave. May be repeated.")
     ] = None,
+    json: Json = False,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Store a model's weights in 8 bits, and with data, round its activations."""
+    """Store a model's weights in 8 bits, and with data, round its activations.
+
+    Example: eshkol-port quantize port --data train.npz -o small
+    """
     from eshkol_port.quantizing.change import changes
 
     is_file = output.suffix.lower() == ".onnx"
     _check_output(output, folder, is_file, force)
     model = open_checked(folder, allow, for_every_size=True)
-    with quietly(), without_warnings():
+    with working("quantising"), without_warnings():
         inputs = data and _calibration(
             model, data, tokenizer, text_column or [], target_column or []
         )
@@ -70,9 +74,13 @@ def quantize(
         note("without --data, only weights are quantised, and the outputs' change is not measured")
     before, after = _bytes(model), _bytes(quantized)
     sizes = f"from {_shown(before)} to {_shown(after)}, {after / before:.2f} times their size"
-    show(f"Wrote {output}: the weights went {sizes}.")
-    for name, change in moved.items():
-        show(f"On {data}, {name} {change}.")
+    facts = {name: change.facts() for name, change in moved.items()}
+    show_result(
+        json,
+        {"output": str(output), "bytes_before": before, "bytes_after": after, "outputs": facts},
+        f"Wrote {output}: the weights went {sizes}.",
+        *(f"On {data}, {name} {change}." for name, change in moved.items()),
+    )
 
 
 def _calibration(

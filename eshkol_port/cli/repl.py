@@ -11,7 +11,10 @@ from eshkol_port.cli.terminal import REFUSED, tell
 
 
 def repl() -> None:
-    """Evaluate Eshkol as you type it, with eshkol/xla loaded. Forms may also be piped in."""
+    """Evaluate Eshkol as you type it, with eshkol/xla loaded. Forms may also be piped in.
+
+    Example: eshkol-port repl
+    """
     import jax
 
     from eshkol_lang.library import random

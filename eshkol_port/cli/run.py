@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port import registry
-from eshkol_port.cli.options import Allow, Device, Force, is_program, open_checked, read_inputs
-from eshkol_port.cli.terminal import quietly, show, show_table
+from eshkol_port.cli.options import (
+    Allow,
+    Device,
+    Force,
+    Json,
+    is_program,
+    open_checked,
+    read_inputs,
+)
+from eshkol_port.cli.terminal import show, show_json, show_table, working
 from eshkol_port.tuning import use_device
 
 
@@ -26,15 +34,19 @@ def run(
         typer.Option("--output", "-o", metavar="OUT.npz", help="Default: print a summary."),
     ] = None,
     device: Device = None,
+    json: Json = False,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Run a model on arrays, or run an Eshkol program."""
+    """Run a model on arrays, or run an Eshkol program.
+
+    Example: eshkol-port run port --inputs inputs.npz -o outputs.npz
+    """
     use_device(device)
     if not is_program(target):
-        _run_model(target, inputs, output, force, allow)
-    elif inputs or output:
-        message = f"{target} is run as a program, which takes no --inputs or --output"
+        _run_model(target, inputs, output, json, force, allow)
+    elif inputs or output or json:
+        message = f"{target} is run as a program, which takes no --inputs, --output or --json"
         raise EshkolError("usage", message, hint="to run a model, name its folder")
     else:
         _run_program(target)
@@ -54,7 +66,7 @@ def _run_program(path: Path) -> None:
 
 
 def _run_model(
-    folder: Path, inputs: Path | None, output: Path | None, force: bool, allow: str
+    folder: Path, inputs: Path | None, output: Path | None, json: bool, force: bool, allow: str
 ) -> None:
     import numpy as np
 
@@ -69,15 +81,26 @@ def _run_model(
     if inputs is None and model.input_names:
         hint = f"pass --inputs IN.npz, holding {listing(model._program.inputs)}"
         raise EshkolError("input", "the model's inputs are missing", hint=hint)
-    with quietly():
+    with working("running"):
         outputs = flattened(model(read_inputs(inputs, model) if inputs else {}))
     results = {name: x.astype(str) if x.dtype == object else x for name, x in outputs.items()}
     if output:
         with new_file(output, force=force) as draft:
             arrays.write_npz(draft, results)
+    if json:
+        facts = {name: _described(x, has_values=not output) for name, x in results.items()}
+        show_json({"output": output and str(output), "outputs": facts})
+        return
     show_table(
         (name, str(type_of(x)), np.array2string(x.ravel(), 1000, 5, threshold=6, edgeitems=2))
         for name, x in results.items()
     )
     if output:
         show(f"Wrote {output}.")
+
+
+def _described(array: Any, *, has_values: bool) -> dict[str, Any]:
+    from eshkol_lang.tensors.dtypes import name_of
+
+    type_ = {"dtype": name_of(array.dtype), "shape": array.shape}
+    return type_ | ({"values": array.tolist()} if has_values else {})

@@ -46,6 +46,12 @@ def show_json(result: Any) -> None:
     show(as_json(result))
 
 
+def show_result(json: bool, facts: Any, *lines: str) -> None:
+    """Show the `facts` if `json` was asked for, and otherwise the `lines` that tell them."""
+    for text in [as_json(facts)] if json else lines:
+        show(text)
+
+
 def quietly() -> redirect_stdout:
     """Send what a model's source prints to stderr, clear of the results."""
     return redirect_stdout(sys.stderr)

@@ -11,9 +11,9 @@ import typer
 import eshkol_port
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_port.cli.cluster import joined
-from eshkol_port.cli.options import Allow, Folder, Force, Seed, open_checked
+from eshkol_port.cli.options import Allow, Folder, Force, Json, Seed, open_checked
 from eshkol_port.cli.settings import take_defaults
-from eshkol_port.cli.terminal import INTERRUPTED, note, progress_bar, quietly, show, tell
+from eshkol_port.cli.terminal import INTERRUPTED, note, progress_bar, quietly, show_result, tell
 from eshkol_port.tuning import use_device
 
 if TYPE_CHECKING:
@@ -103,10 +103,14 @@ def train(
     processes: Annotated[Count, speed_("How many take part.")] = None,
     process_id: Annotated[Count, speed_("Which this is, from 0.")] = None,
     seed: Seed = 0,
+    json: Json = False,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Train a model, and save the result as a new folder."""
+    """Train a model, and save the result as a new folder.
+
+    Example: eshkol-port train port --data train.npz --loss cross-entropy --steps 20 -o tuned
+    """
     import jax
 
     from eshkol_port.model.folder import check_target
@@ -150,6 +154,7 @@ def train(
             raise typer.Exit(INTERRUPTED) from None
     if run.writes:
         _write(training, output, run, force=replaces, keeps_run=bool(save_every or resume))
+        _report(training, output, json)
 
 
 def _adapted(model: Model, rank: int | None, alpha: float | None, targets: Texts) -> Model:
@@ -175,8 +180,16 @@ def _write(
         raise
     if not keeps_run:
         run.clear()
+
+
+def _report(training: Training, output: Path, json: bool) -> None:
     examples = counted(training.measured_examples, "training example")
-    show(f"Loss on {examples}: {training.loss_before:.5g} -> {training.loss_after:.5g}")
-    if training.validation:
-        show(f"Validation: {', '.join(f'{k} {x:.5g}' for k, x in training.validation.items())}")
-    show(f"Wrote {output} after {counted(len(training.losses), 'step')}.")
+    measures = ", ".join(f"{name} {x:.5g}" for name, x in training.validation.items())
+    facts = {name: x for name, x in vars(training).items() if name not in ("model", "history")}
+    show_result(
+        json,
+        {"output": str(output), "steps": len(training.losses), **facts},
+        f"Loss on {examples}: {training.loss_before:.5g} -> {training.loss_after:.5g}",
+        *([f"Validation: {measures}"] if measures else []),
+        f"Wrote {output} after {counted(len(training.losses), 'step')}.",
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +20,7 @@ from eshkol_port.cli.options import (
     open_model,
     read_inputs,
 )
-from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show
+from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show, working
 from eshkol_port.tuning import use_device
 
 
@@ -55,7 +54,10 @@ def verify(
     force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Compare a model with its original, and find the line at fault. Exit 1 if they differ."""
+    """Compare a model with its original, and find the line at fault. Exit 1 if they differ.
+
+    Example: eshkol-port verify port --gradients
+    """
     from eshkol_port.files import output
 
     replaces = force or (page is not None and _is_a_report(page))
@@ -64,7 +66,7 @@ def verify(
     use_device(device)
     model = open_model(folder, allow)
     arrays = read_inputs(inputs, model) if inputs else None
-    with quietly(), progress_bar("gradients") if gradients else nullcontext() as update:
+    with quietly(), progress_bar("gradients") if gradients else working("verifying") as update:
         report = eshkol_port.verify(
             model,
             against,

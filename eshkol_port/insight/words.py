@@ -29,8 +29,8 @@ def shortened(text: str, width: int) -> str:
 
 
 def as_json(result: Any) -> str:
-    """JSON has no NaN or infinity, so such a number is written as text."""
-    return json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=2)
+    """JSON has no NaN, infinity or complex number, so such a one is written as text."""
+    return json.dumps(json.loads(json.dumps(result, default=str), parse_constant=str), indent=2)
 
 
 class AsText:

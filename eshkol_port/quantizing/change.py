@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -41,10 +42,19 @@ class Change:
         self.squared_errors += float(np.sum(errors**2))
         self.largest = float(errors.max(initial=self.largest))
 
+    @property
+    def relative(self) -> float:
+        if not self.squares:
+            return math.inf if self.squared_errors else 0
+        return math.sqrt(self.squared_errors / self.squares)
+
+    def facts(self) -> dict[str, Any]:
+        return {x: getattr(self, x) for x in ("relative", "largest", "unequal", "has_other_shape")}
+
     def __str__(self) -> str:
         parts = ["changes its shape"] if self.has_other_shape else []
         if self.squared_errors:
-            share = math.sqrt(self.squared_errors / self.squares) if self.squares else math.inf
+            share = self.relative
             parts.append(f"moves by {share:.2%} of its norm, and by {self.largest:.3g} at most")
         if self.unequal:
             parts.append(f"differs outright in {self.unequal:,} of {self.count:,} elements")

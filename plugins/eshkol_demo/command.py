@@ -32,7 +32,10 @@ def demo(
         typer.Option("--output", "-o", metavar="DIR", help="A new folder. Default: eshkol-demo."),
     ] = None,
 ) -> None:
-    """Port, verify, train and export a small transformer, offline."""
+    """Port, verify, train and export a small transformer, offline.
+
+    Example: eshkol-port demo -o tour
+    """
     from eshkol_demo import material
 
     folder = _new_folder(output)

@@ -9,12 +9,15 @@ import typer
 
 import eshkol_qllm
 from eshkol_lang.errors import EshkolError
-from eshkol_port.cli.options import Allow, Folder, Seed, open_model
-from eshkol_port.cli.terminal import quietly, show
+from eshkol_port.cli.options import Allow, Folder, Json, Seed, open_model
+from eshkol_port.cli.terminal import show_result, working
 
 
 def header() -> None:
-    """Print eshkol_qllm.h, with which a C program hands over its tensors."""
+    """Print eshkol_qllm.h, with which a C program hands over its tensors.
+
+    Example: eshkol-port header > eshkol_qllm.h
+    """
     print((resources.files("eshkol_qllm") / "eshkol_qllm.h").read_text("utf-8"), end="")
 
 
@@ -28,17 +31,24 @@ def sample(
     temperature: Annotated[float, typer.Option(help="0 takes the likeliest token.")] = 1.0,
     top_k: Annotated[int | None, typer.Option(help="Draw from only this many tokens.")] = None,
     seed: Seed = 0,
+    json: Json = False,
     allow: Allow = "",
 ) -> None:
-    """Draw text from a qLLM."""
+    """Draw text from a qLLM.
+
+    Example: eshkol-port sample port --prompt "Once upon" --length 40
+    """
     if (prompt is None) == (tokens is None):
         raise EshkolError("usage", "sample needs either --prompt or --tokens")
     words = (tokens or "").replace(",", " ").split()
     if not all(word.isascii() and word.isdecimal() for word in words):
         raise EshkolError("usage", f"--tokens takes ids, as in 3,1,4; got {tokens}")
     model, start = open_model(folder, allow), [*map(int, words)] if prompt is None else prompt
-    with quietly():
+    with working("sampling"):
         drawn = eshkol_qllm.sample(
             model, start, length, temperature=temperature, top_k=top_k, seed=seed
         )
-    show(drawn if isinstance(drawn, str) else ",".join(map(str, drawn)))
+    if isinstance(drawn, str):
+        show_result(json, {"text": drawn}, drawn)
+    else:
+        show_result(json, {"tokens": [*map(int, drawn)]}, ",".join(map(str, drawn)))
