@@ -9,6 +9,7 @@ A plugin is a module in the entry point group `eshkol_port`, with one function:
 
 from typing import TYPE_CHECKING
 
+from eshkol_lang.errors import EshkolError
 from eshkol_port._lazy import lazy_attributes
 from eshkol_port.protocols import (
     Exporter,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BuiltinModule",
+    "EshkolError",
     "Export",
     "Exporter",
     "Fetched",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from eshkol_lang.errors import EshkolError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -123,6 +125,16 @@ class OptimizerSettings:
     weight_decay: float | None = None
     clip_norm: float | None = None
     manifolds: Callable[[Mapping[str, Array]], Mapping[str, Manifold]] | None = None
+
+    def refuse_all_but(self, *followed: str) -> None:
+        """Refuse each setting that was given, besides the rate, the steps and those `followed`."""
+        for setting in fields(self)[2:]:
+            if setting.name in followed or getattr(self, setting.name) == setting.default:
+                continue
+            option = f"--{setting.name.replace('_', '-')}"
+            subject = "weights on manifolds" if setting.name == "manifolds" else option
+            message = f"this optimizer does not support {subject}"
+            raise EshkolError("usage", message, hint="choose another with --optimizer")
 
 
 class Optimizer(Protocol):

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
 from importlib import metadata
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pluggy
 
 from eshkol_lang.errors import EshkolError, did_you_mean, listing
-from eshkol_port._lazy import resolve
+from eshkol_port.entries import CORE, DISABLE_VARIABLE, FAULTS, Entry, Probe, clash, described
 
 GROUP = "eshkol_port"
-CORE = "core"
-DISABLE_VARIABLE = "ESHKOL_PORT_DISABLE"
+OURS = "eshkol-port"
+
+_CHOOSERS = {"importer": "--from", "reference": "--reference"}
+_AMBIGUOUS = "ambiguous "  # With a name, it is the module that refuses that name.
 
 hookimpl = pluggy.HookimplMarker(GROUP)
 
@@ -25,28 +31,6 @@ class _Hooks:
     @pluggy.HookspecMarker(GROUP)
     def register(self, registry: Registry) -> None:
         """Tell `registry` what this plugin adds."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    kind: str
-    name: str
-    target: str
-    plugin: str
-    suffixes: tuple[str, ...] = ()
-    recognises: Callable[[bytes], bool] | None = None
-    prelude: tuple[str, ...] = ()
-    accepts: Callable[[Any], bool] | None = None
-
-    def load(self) -> Any:
-        try:
-            return resolve(self.target)
-        except (ImportError, AttributeError) as error:
-            raise EshkolError(
-                "plugin",
-                f"the {self.kind} {self.name}, of the plugin {self.plugin}, cannot load: {error}",
-                hint="install what it needs, or install the plugin again",
-            ) from None
 
 
 class Registry:
@@ -95,7 +79,7 @@ class Registry:
 
         It is also given the Python objects that it `accepts`.
         """
-        self._add("importer", name, target, tuple(suffixes), recognises, (), accepts)
+        self._add("importer", name, target, suffixes, recognises=recognises, accepts=accepts)
 
     def fetcher(self, scheme: str, target: str) -> None:
         """Add a `Fetcher`, for the addresses that start with `scheme://`."""
@@ -103,7 +87,7 @@ class Registry:
 
     def exporter(self, name: str, target: str, *, suffixes: Sequence[str]) -> None:
         """Add an `Exporter`, for the outputs that have one of `suffixes`."""
-        self._add("exporter", name, target, tuple(suffixes))
+        self._add("exporter", name, target, suffixes)
 
     def folder_exporter(self, name: str, target: str) -> None:
         """Add a class that is a `FolderExporter`. `export --portable` uses the one so named."""
@@ -122,7 +106,7 @@ class Registry:
 
         It is also given the Python objects that it `accepts`.
         """
-        self._add("reference", name, target, tuple(suffixes), recognises, (), accepts)
+        self._add("reference", name, target, suffixes, recognises=recognises, accepts=accepts)
 
     def operator(self, name: str, target: str) -> None:
         """Add the op that a format's operator means, such as ONNX's `com.example.Mystery`."""
@@ -140,7 +124,7 @@ class Registry:
 
         Every file has the names in `prelude` without requiring it.
         """
-        self._add("module", name, target, (), None, tuple(prelude))
+        self._add("module", name, target, prelude=prelude)
 
     def loss(self, name: str, target: str) -> None:
         """Add a loss. Its target is an Eshkol procedure, written `eshkol/module:name`."""
@@ -150,52 +134,160 @@ class Registry:
         """Add a Typer command function. `--help` imports its module, so keep that light."""
         self._add("command", name, target)
 
-    def _add(self, kind: str, name: str, target: str, *details: Any) -> None:
-        self._entries.append(Entry(kind, name, target, self._plugin, *details))
+    def _add(
+        self,
+        kind: str,
+        name: str,
+        target: str,
+        suffixes: Sequence[str] = (),
+        prelude: Sequence[str] = (),
+        **tests: Any,
+    ) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"\S+", name)):
+            raise ValueError(f"the name of a {kind} must be one word, got {name!r}")
+        if not (isinstance(target, str) and re.fullmatch(r"[^\s:]+:\S+", target)):
+            raise ValueError(f"the target of {name} must be the text 'package.module:name'")
+        if isinstance(prelude, str) or not all(isinstance(each, str) for each in prelude):
+            raise ValueError(f"the prelude of {name} must be a list of names")
+        if not all(re.fullmatch(r"\.[^.\s]+", each) for each in suffixes):
+            raise ValueError(f"the suffixes of {name} must be a list like ['.onnx']")
+        lower = tuple(each.lower() for each in suffixes)
+        entry = Entry(kind, name, target, self._plugin, lower, tuple(prelude))
+        probes: dict[str, Any] = {
+            role: Probe(test, f"{entry} has a test `{role}` that")
+            for role, test in tests.items()
+            if test
+        }
+        self._entries.append(replace(entry, **probes))
+
+
+class Origin(NamedTuple):
+    distribution: str
+    version: str
 
 
 class Plugins:
-    """What the registered plugins provide. This is also the language's `Host`."""
+    """What the registered plugins provide. This is also the language's `Host`.
 
-    def __init__(self, plugins: Iterable[tuple[str, Callable[[], object]]]) -> None:
-        registry, manager = Registry(), pluggy.PluginManager(GROUP)
-        manager.add_hookspecs(_Hooks)
-        self.broken: dict[str, str] = {}
+    Nothing that two of them claim is given to either: it is refused when it is used.
+    """
+
+    def __init__(
+        self,
+        plugins: Iterable[tuple[str, Callable[[], object]]],
+        origins: Mapping[str, Origin] | None = None,
+    ) -> None:
+        registry, self.origins = Registry(), origins or {}
+        self.names, self.broken = [CORE], dict[str, str]()
         for name, load in plugins:
+            self.names.append(name)
             registry._plugin, count = name, len(registry._entries)
             try:
-                others = manager.get_plugins()
-                manager.register(load(), name)
-                manager.subset_hook_caller("register", others)(registry=registry)
-            except Exception as error:  # A stranger's fault must not take the rest down.
-                self.broken[name] = f"{type(error).__name__}: {error}"
+                _register(load, registry)
+            except FAULTS as fault:
+                self.broken[name] = described(fault)
                 del registry._entries[count:]
         self.entries = registry._entries
-        self._prelude = {name: entry.name for entry in self.entries for name in entry.prelude}
+        self._prelude: dict[str, str] = {}
+        for entry in self.entries:
+            for name in entry.prelude:
+                if self._prelude.setdefault(name, entry.name) != entry.name:
+                    self._prelude[name] = _AMBIGUOUS + name
+
+    def is_built_in(self, plugin: str) -> bool:
+        return plugin == CORE or (plugin in self.origins and self.origins[plugin][0] == OURS)
 
     def all(self, kind: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind == kind]
 
     def find(self, kind: str, name: str) -> Entry:
         found = [entry for entry in self.all(kind) if entry.name == name]
-        if len(found) > 1:
-            claimants = " and ".join(entry.plugin for entry in found)
-            message = f"the plugins {claimants} both provide the {kind} {name}"
-            raise EshkolError("plugin", message, hint=f"name one of them in {DISABLE_VARIABLE}")
+        if found[1:]:
+            raise clash(f"the {kind} {name}", (entry.plugin for entry in found))
         if not found:
             known = [entry.name for entry in self.all(kind)]
             hint = did_you_mean(name, known) or f"installed: {listing(known)}"
-            raise EshkolError("plugin", f"there is no {kind} named {name}", hint=hint)
+            raise EshkolError("plugin", f"there is no {kind} named {name}", hint=self.hint(hint))
         return found[0]
+
+    def hint(self, advice: str) -> str:
+        """Return `advice` about something missing, which a broken plugin may have had."""
+        if not self.broken:
+            return advice
+        return f"{advice} (eshkol-port plugins says why {listing(self.broken)} cannot load)"
+
+    def for_suffix(self, kind: str, suffix: str) -> Entry | None:
+        found = [entry for entry in self.all(kind) if suffix.lower() in entry.suffixes]
+        return self.sole(found, f"files that end in {suffix.lower()}")
+
+    def for_file(self, kind: str, path: Path, head: bytes) -> Entry | None:
+        """Return what recognises the file's `head`. A suffix with no test claims all its files."""
+        entries = self.all(kind)
+        found = [entry for entry in entries if entry.recognises and entry.recognises(head)]
+        unasked = (e for e in entries if not (e.recognises or self.is_built_in(e.plugin)))
+        found += [entry for entry in unasked if found and path.suffix.lower() in entry.suffixes]
+        return self.sole(found, path.name)
+
+    def for_object(self, kind: str, thing: Any) -> Entry | None:
+        found = [entry for entry in self.all(kind) if entry.accepts and entry.accepts(thing)]
+        return self.sole(found, f"objects of the type {type(thing).__name__}")
+
+    def sole(self, claimants: Sequence[Entry], claimed: str) -> Entry | None:
+        """Return the one claimant. Built-in ones may overlap, having been tested together."""
+        if not claimants:
+            return None
+        first, plugins = claimants[0], [entry.plugin for entry in claimants]
+        if claimants[1:] and not all(map(self.is_built_in, plugins)):
+            names = " or ".join(entry.name for entry in claimants)
+            option = _CHOOSERS.get(first.kind)
+            remedy = f"choose {names} with {option}" if option else ""
+            raise clash(f"the {first.kind} for {claimed}", plugins, remedy)
+        return self.find(first.kind, first.name)
+
+    def exporter_for(self, path: Path) -> Entry:
+        if entry := self.for_suffix("exporter", path.suffix):
+            return entry
+        suffixes = listing(suffix for entry in self.all("exporter") for suffix in entry.suffixes)
+        hint = self.hint(f"end it in one of {suffixes}")
+        raise EshkolError("output", f"no exporter writes {path.name}", hint=hint)
+
+    def require_one_meaning(self, name: str) -> None:
+        """Refuse a `name` that the preludes of several modules have."""
+        if homes := [
+            e for e in self.entries if name in e.prelude and self._prelude[name] != e.name
+        ]:
+            remedy = f"require {' or '.join(entry.name for entry in homes)}"
+            raise clash(f"the name {name}", (entry.plugin for entry in homes), remedy)
 
     def eshkol_modules(self) -> list[str]:
         return [entry.name for entry in self.all("module")]
 
     def eshkol_module(self, name: str) -> Any:
-        return self.find("module", name).load()
+        from eshkol_lang.evaluator.scope import Contextual
+        from eshkol_lang.library.standard import BuiltinModule
+
+        if name.startswith(_AMBIGUOUS):  # Source may still define the name, or require a meaning.
+            name = name.removeprefix(_AMBIGUOUS)
+            return BuiltinModule(
+                values={name: Contextual(lambda _: self.require_one_meaning(name))}
+            )
+        entry = self.find("module", name)
+        if not isinstance(module := entry.load(), BuiltinModule):
+            raise EshkolError("plugin", f"{entry} is not a BuiltinModule")
+        return module
 
     def eshkol_prelude(self) -> dict[str, str]:
         return self._prelude
+
+
+def _register(load: Callable[[], object], registry: Registry) -> None:
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(_Hooks)
+    with redirect_stdout(sys.stderr):  # Or what it prints would mix with every command's results.
+        manager.register(load())
+        if not manager.hook.register.get_hookimpls():
+            raise EshkolError("plugin", "it has no function `register` marked with @hookimpl")
+        manager.hook.register(registry=registry)
 
 
 def installed() -> Plugins:
@@ -205,5 +297,13 @@ def installed() -> Plugins:
 
 @functools.cache
 def _discover(disabled: Collection[str]) -> Plugins:
-    points = sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name)
-    return Plugins((point.name, point.load) for point in points if point.name not in disabled)
+    """A plugin whose name is taken is called `name@distribution`."""
+    points = metadata.entry_points(group=GROUP)
+    # Each reading of a distribution's name parses its whole README.
+    known = {d: Origin(d.name, d.version) for d in {point.dist for point in points} if d}
+    origins, loaders = {CORE: Origin(OURS, metadata.version(OURS))}, {}
+    located = [(point, known[point.dist]) for point in points if point.dist]
+    for point, origin in sorted(located, key=lambda pair: (pair[1][0] != OURS, pair[0].name)):
+        name = f"{point.name}@{origin.distribution}" if point.name in origins else point.name
+        origins[name], loaders[name] = origin, point.load
+    return Plugins(((name, loaders[name]) for name in loaders if name not in disabled), origins)

@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from eshkol_lang.errors import EshkolError
-from eshkol_port import registry
 from eshkol_port.cli import (
     check,
     describe,
@@ -25,7 +24,7 @@ from eshkol_port.cli import (
     train,
     verify,
 )
-from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
+from eshkol_port.cli.terminal import FAILED, REFUSED, tell
 from eshkol_port.tuning import tune
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -43,7 +42,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "repl": repl.repl,
     "fmt": fmt.fmt,
     "inspect": describe.inspect,
-    "plugins": plugins.plugins,
 }
 
 
@@ -70,16 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _application() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for name, command in _COMMANDS.items():
-        app.command(name)(command)
-    installed = registry.installed()
-    for entry in installed.all("command"):
-        try:
-            if entry.name in _COMMANDS:
-                raise EshkolError("plugin", f"the plugin {entry.plugin} redefines {entry.name}")
-            app.command(entry.name)(installed.find("command", entry.name).load())
-        except EshkolError as error:
-            note(error.message)
+    plugins.add_commands(app, _COMMANDS)
     return app
 
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from eshkol_lang.errors import EshkolError, listing
@@ -76,12 +77,12 @@ def impostor(path: Path, head: bytes, welcome: Collection[str] = ()) -> EshkolEr
 def importer_for(path: Path, plugins: Plugins, name: str | None = None) -> Entry:
     """Return the importer called `name`, or else the one that reads this file."""
     named = plugins.find("importer", name) if name else None
-    return _reader(path, plugins, plugins.all("importer"), named)
+    return _reader(path, plugins, ["importer"], named)
 
 
 def reference_for(path: Path, plugins: Plugins) -> Entry:
     """Return the reference that claims this file, or else that of its importer."""
-    found = _reader(path, plugins, [*plugins.all("reference"), *plugins.all("importer")], None)
+    found = _reader(path, plugins, ["reference", "importer"], None)
     if all(entry.name != found.name for entry in plugins.all("reference")):
         message = f"{path} is in the format {found.name}, which has no computation to compare with"
         raise EshkolError("no-reference", message, hint=AGAINST_HINT)
@@ -94,20 +95,28 @@ def only_weights(path: Path) -> EshkolError:
     return EshkolError("no-reference", message, hint=AGAINST_HINT)
 
 
-def _reader(path: Path, plugins: Plugins, readers: list[Entry], named: Entry | None) -> Entry:
+def _reader(path: Path, plugins: Plugins, kinds: list[str], named: Entry | None) -> Entry:
     head = head_of(path)
-    by_content = [entry for entry in readers if entry.recognises and entry.recognises(head)]
-    by_suffix = [entry for entry in readers if path.suffix.lower() in entry.suffixes]
-    chosen = named or next(iter(by_content + by_suffix), None)
-    if not by_content and (error := impostor(path, head, chosen.suffixes if chosen else ())):
+    readers = [entry for kind in kinds for entry in plugins.all(kind)]
+    claims = chain(
+        (plugins.for_file(kind, path, head) for kind in kinds),
+        (plugins.for_suffix(kind, path.suffix) for kind in kinds),
+    )
+    chosen = named or next(filter(None, claims), None)
+    is_recognised = any(entry.recognises and entry.recognises(head) for entry in readers)
+    # A third party's format may well be a zip archive or compressed, under a suffix of its own.
+    is_a_file = head and not head.startswith(LFS_POINTER)
+    if chosen and is_a_file and not plugins.is_built_in(chosen.plugin):
+        return chosen
+    if not is_recognised and (error := impostor(path, head, chosen.suffixes if chosen else ())):
         raise error
     if chosen:
-        return plugins.find(chosen.kind, chosen.name)
+        return chosen
     known = listing(dict.fromkeys(entry.name for entry in readers))
     raise EshkolError(
         "file",
         f"{path} is not a model in a known format ({known})",
-        hint="if it is one, name its format with --from",
+        hint=plugins.hint("if it is one, name its format with --from"),
     )
 
 

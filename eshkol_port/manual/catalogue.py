@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from functools import cached_property
 
-from eshkol_lang.errors import Source, did_you_mean
+from eshkol_lang.errors import EshkolError, Source, did_you_mean
 from eshkol_lang.evaluator.scope import Binding, Module
 from eshkol_lang.library import standard
 from eshkol_port.manual.entries import Entry, entry_for
@@ -24,7 +25,11 @@ class Catalogue:
         base = {name: binding for name in blank.visible() if (binding := blank.find(name))}
         found = {EVERY_FILE: base}
         for name in sorted(interpreter.builtin_names()):
-            exports = interpreter.exports_of(name, blank.source).items()
+            try:
+                exports = interpreter.exports_of(name, blank.source).items()
+            except EshkolError as error:  # One plugin's fault leaves help for the rest.
+                print(f"note: {error.message}", file=sys.stderr)
+                continue
             added = {n: each for n, each in exports if _meaning(each) is not _meaning(base.get(n))}
             found |= {name: added} if added else {}
         return found

@@ -1,4 +1,4 @@
-"""Assertions for your own tests. Each takes a model or its folder, and returns the report."""
+"""Assertions about a model. Each takes a model or its folder, and returns the report."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from typing import Any
 from eshkol_port.model.model import Model, StrPath, load
 from eshkol_port.verification.report import Report
 from eshkol_port.verification.run import Options, compare, verify
-
-__all__ = ["assert_gradients", "assert_matches"]
 
 
 def assert_matches(
@@ -22,7 +20,7 @@ def assert_matches(
 ) -> Report:
     """Raise `AssertionError` unless each output is shown to match a reference, as in `verify`."""
     __tracebackhide__ = True
-    report = verify(_opened(model), against, inputs=inputs, tolerance=tolerance, seed=seed)
+    report = verify(opened(model), against, inputs=inputs, tolerance=tolerance, seed=seed)
     outputs = [check for check in report.checks if check.kind == "value"]
     shown = {check.name for check in outputs if check.status == "pass"}
     if not (report.passed and all(check.name in shown for check in outputs)):
@@ -46,7 +44,7 @@ def assert_gradients(
         "gradient_tolerance": tolerance,
         "seed": seed,
     }
-    model = _opened(model)
+    model = opened(model)
     report = (
         compare(model, None, Options(**given))
         if against is None
@@ -57,5 +55,5 @@ def assert_gradients(
     return report
 
 
-def _opened(model: Model | StrPath) -> Model:
+def opened(model: Model | StrPath) -> Model:
     return model if isinstance(model, Model) else load(model)
