@@ -10,9 +10,19 @@ from eshkol_lang.errors import EshkolError, counted, did_you_mean, listing
 from eshkol_lang.syntax.writer import mention
 
 
+class Foreign:
+    """A value from another language, which has its own idea of a field."""
+
+    def follow(self, fields: Sequence[str], owner: str) -> Any:
+        """Return what `fields` lead to from this value, which the source calls `owner`."""
+        raise NotImplementedError
+
+
 def read_fields(value: Any, path: Any) -> Any:
     """Follow `path`, whose first name is only what the source called `value`."""
     for depth in range(1, len(path)):
+        if isinstance(value, Foreign):
+            return value.follow(path[depth:], ".".join(path[:depth]))
         value = _read(value, path[depth], path[:depth])
     return value
 
