@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 from importlib import metadata, resources, util
 from pathlib import Path
@@ -28,6 +29,9 @@ def write_plugin(name: str, folder: Path) -> None:
     package = name.replace("-", "_")
     if objection := _objection(name, package):
         raise EshkolError("usage", f"{name!r} {objection}", hint="choose a name like my-plugin")
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        hint = "choose another name, or another folder with -o"
+        raise EshkolError("output", f"{folder} already exists", hint=hint)
     words = {"name": name, "package": package, "version": metadata.version(registry.OURS)}
     templates = resources.files(__name__) / "templates"
     with output.new_folder(folder, force=False, replaceable=lambda _: False, kind="empty") as draft:

@@ -14,7 +14,7 @@ import numpy as np
 
 from eshkol_lang import places
 from eshkol_lang.data import Keyword, Symbol, Tensor
-from eshkol_lang.errors import EshkolError, did_you_mean, listing
+from eshkol_lang.errors import EshkolError, Span, did_you_mean, listing, site
 from eshkol_lang.evaluator import machine, nodes
 from eshkol_lang.evaluator.expander import (
     XLA_MODULE,
@@ -51,10 +51,19 @@ _exports: ContextVar[dict[str, Function] | None] = ContextVar("exports", default
 class Exported(Function):
     """Plain calls are compiled. A tensor gets its declared dtype, as a model's input does."""
 
-    def __init__(self, procedure: Procedure, name: str, is_typed: bool) -> None:
+    def __init__(self, procedure: Procedure, name: str, is_typed: bool, span: Span | None) -> None:
         super().__init__(procedure, name)
+        self._span = span
         self._code = code_of(procedure) if is_typed else None
         self._compiled, self._generator = jit(procedure), Tensor(random.key_of(0))
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        site.span = self._span  # Or an error would point at the last form of an earlier call.
+        try:
+            return super().__call__(*positional, **named)
+        except EshkolError as error:
+            error.span = error.span or self._span
+            raise
 
     def _call(self, arguments: Sequence[Any]) -> Any:
         with random.using(self._generator):
@@ -79,7 +88,8 @@ class Exported(Function):
         ]
 
     def _tensor(self, wanted: Input, given: Any) -> Any:
-        if hasattr(given, "dtype") and np.iscomplexobj(given):  # No model takes these.
+        is_complex = hasattr(given, "dtype") and np.iscomplexobj(given)
+        if is_complex or isinstance(given, Mapping):  # The signature alone judges these.
             return from_python(given)
         return from_python(converted([wanted], {wanted.name: given})[wanted.name])
 
@@ -110,7 +120,7 @@ def export_form(form: Group, scope: Scope) -> Node:
 
     def export(procedure: Procedure) -> PythonObject:
         places.before_effect("export-to-python")
-        function = Exported(procedure, name, signature is not None)
+        function = Exported(procedure, name, signature is not None, form.span)
         if (found := _exports.get()) is not None and found.setdefault(name, function) != function:
             raise EshkolError("usage", f"{name} is exported twice", span=form.span)
         return held(function, name)

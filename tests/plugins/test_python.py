@@ -289,13 +289,15 @@ def test_an_export_runs_and_transforms(program):
     [
         ("EshkolTransformer", [X[0]], r"argument 1 must be f32 \[batch seq\]"),
         ("EshkolTransformer", [X, X], "takes 1 argument, got 2"),
+        ("EshkolTransformer", [{"x": X}], "must be a tensor, got a record"),
         ("wrong", [X], "wrong's result"),
         ("look_up", [X[0]], "must be i64, got f32"),
     ],
 )
 def test_an_export_holds_calls_to_its_signature(name, arguments, message, transform, program):
-    with pytest.raises(EshkolError, match=message):
+    with pytest.raises(EshkolError, match=message) as caught:
         transform(getattr(program, name))(*arguments)
+    assert "Tensor" in caught.value.span.text
 
 
 def test_an_export_takes_and_gives_structures(program):
