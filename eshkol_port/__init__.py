@@ -6,6 +6,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port._lazy import lazy_attributes
 
 if TYPE_CHECKING:
+    from eshkol_port.flax_module import as_flax
     from eshkol_port.insight.differences import diff
     from eshkol_port.insight.drawing.run import graph
     from eshkol_port.insight.gradients import debug_gradients
@@ -24,6 +25,7 @@ __all__ = [
     "Model",
     "Report",
     "Training",
+    "as_flax",
     "debug_gradients",
     "diff",
     "graph",
@@ -40,6 +42,7 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
+        "eshkol_port.flax_module": ["as_flax"],
         "eshkol_port.insight.differences": ["diff"],
         "eshkol_port.insight.drawing.run": ["graph"],
         "eshkol_port.insight.gradients": ["debug_gradients"],

@@ -21,8 +21,14 @@ if TYPE_CHECKING:
 
 
 def import_(
-    file: Annotated[str, typer.Argument(metavar="MODEL", help="The file to port.")],
+    file: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A file, an address, or FILE.py:NAME.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The new folder.")],
+    inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="IN.npz", help="For FILE.py:NAME: samples to trace the model on."),
+    ] = None,
     format: Annotated[
         str | None, typer.Option("--from", metavar="FORMAT", help="Default: told from the content.")
     ] = None,
@@ -35,17 +41,25 @@ def import_(
     ops: Ops = None,
     force: Force = False,
 ) -> None:
-    """Port a model to a folder of Eshkol source and weights."""
+    """Port a model to a folder of Eshkol source and weights.
+
+    Example: eshkol-port import model.onnx -o port
+    """
+    from eshkol_port.files.arrays import read_npz
     from eshkol_port.model import folder
+    from eshkol_port.verification import python_files
 
     folder.check_target(output, force=force)
+    samples = inputs and {name: x for name, x in read_npz(inputs).items() if name != "target"}
     model = eshkol_port.import_model(
-        file, format=format, exact=exact, dequantize=dequantize, ops=ops
+        file, inputs=samples, format=format, exact=exact, dequantize=dequantize, ops=ops
     )
     model.save(output, force=force)
     for text in model._notes:
         note(text)
     _note_guesses(model)
+    if python_files.is_named_by(file):
+        note(f"to check the port, run eshkol-port verify {output} --against {file}")
     sizes = [array.size for array in model._trained().values()]
     lines, weights = counted(model.source.count("\n"), "line"), counted(len(sizes), "tensor")
     show(f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.")

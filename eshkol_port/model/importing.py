@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -13,51 +14,105 @@ import numpy as np
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
-from eshkol_port._arguments import as_path
+from eshkol_port._arguments import as_path, require
 from eshkol_port.files import identify
 from eshkol_port.files.fetching import fetch
+from eshkol_port.model import folder
 from eshkol_port.model.model import Model, StrPath
-from eshkol_port.model.port import Original
+from eshkol_port.model.port import Original, Port
+from eshkol_port.protocols import Fetched
+from eshkol_port.registry import Entry
+from eshkol_port.verification import python_files
 
 
 def import_model(
-    path: StrPath,
+    path: Any,
     *,
+    inputs: Any = None,
     format: str | None = None,
     exact: bool = False,
     dequantize: bool = False,
     ops: StrPath | None = None,
 ) -> Model:
-    """Port the model in a file. Its `format` is told from its content unless you name it.
+    """Port the model in a file, or a Python object. Its `format` is told unless you name it.
 
-    With `exact`, the port has the mathematics where the original has an arithmetic of its own.
-    With `dequantize`, it has floats where the original is quantised, and so it can be trained.
-    `ops` is a file of Eshkol that defines operators which the importer lacks.
+    An object, which `"file.py:name"` may stand for, is traced on sample `inputs`: a dict of arrays
+    by name, or a tuple. With `exact`, the port has the mathematics where the original has an
+    arithmetic of its own. With `dequantize`, it has floats where the original is quantised, and so
+    it can be trained. `ops` is a file of Eshkol that defines operators which the importer lacks.
     """
-    importers = registry.installed().all("importer")
+    switches = {"exact": exact, "dequantize": dequantize}
+    options: dict[str, Any] = {name: True for name, is_on in switches.items() if is_on}
+    options |= {} if ops is None else {"ops": as_path("the file of ops", ops)}
+    options |= {} if inputs is None else {"inputs": inputs}
+    if not isinstance(path, str | os.PathLike):
+        return _of_object(path, format, options)
+    if python_files.is_named_by(path):
+        return _of_object(python_files.load(path, "import"), format, options)
+    # A fetcher that chooses among a stranger's files must not choose one that runs code.
+    importers = [x for x in registry.installed().all("importer") if not may_hold_code(x)]
     fetched = fetch("the model", path, suffixes=[x for each in importers for x in each.suffixes])
+    if folder.is_model_folder(fetched.path):
+        return _of_folder(fetched, [*options, *["from"] * bool(format)])
+    return _of_file(fetched, format, options)
+
+
+def may_hold_code(reader: Entry) -> bool:
+    """What takes Python objects gets them from its files by unpickling, or the like."""
+    return reader.accepts is not None
+
+
+def _of_object(thing: Any, format: str | None, options: dict[str, Any]) -> Model:
+    """The importer runs under the caller's x64 setting, on which a JAX function depends."""
+    plugins = registry.installed()
+    offered = [plugins.find("importer", format)] if format else plugins.all("importer")
+    takers = [each for each in offered if each.accepts and each.accepts(thing)]
+    wanted = f"one that the format {format} takes" if format else "a path, a module or a function"
+    require(takers, "the model", wanted, thing)
+    if takers[1:]:
+        claimants = " and ".join(f"{each.name} (of the plugin {each.plugin})" for each in takers)
+        message = f"the importers {claimants} both take a {type(thing).__name__}"
+        raise EshkolError("plugin", message, hint="choose one with --from, or format=")
+    return Model(_read(takers[0], thing, options))
+
+
+def _of_file(fetched: Fetched, format: str | None, options: dict[str, Any]) -> Model:
     path = fetched.path
     importer = identify.importer_for(path, registry.installed(), format)
-    switches, read = {"exact": exact, "dequantize": dequantize}, importer.load()
-    turned_on = tuple(name for name, is_on in switches.items() if is_on)
-    options: dict[str, Any] = dict.fromkeys(turned_on, True)
-    options |= {} if ops is None else {"ops": as_path("the file of ops", ops)}
-    if unknown := options.keys() - inspect.signature(read).parameters.keys():
-        raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
     with jax.enable_x64(True):
-        port = read(path, **options)
-        port = replace(port, weights=(weights := dict(port.weights)))
-        _store_in_order(weights)
+        port = _read(importer, path, options)
     # Only the folder is resolved: in a hub's cache, the file is a link to a nameless blob.
     original = replace(
         port.provenance.original or Original(importer.name),
         path=path.parent.resolve() / path.name,
         sha256=identify.sha256(path),
-        options=turned_on,
+        options=tuple(name for name, value in options.items() if value is True),
     )
-    metadata = {**port.provenance.metadata, **fetched.metadata}
-    provenance = replace(port.provenance, original=original, metadata=metadata)
-    return Model(replace(port, provenance=provenance, notes=(*fetched.notes, *port.notes)))
+    port = replace(port, provenance=replace(port.provenance, original=original))
+    return Model(_as_fetched(port, fetched))
+
+
+def _of_folder(fetched: Fetched, options: list[str]) -> Model:
+    if options:
+        message = f"{fetched.path} is a port already, so --{options[0]} does not apply to it"
+        raise EshkolError("usage", message)
+    return Model(_as_fetched(folder.read_folder(fetched.path), fetched), fetched.path)
+
+
+def _as_fetched(port: Port, fetched: Fetched) -> Port:
+    provenance = replace(port.provenance, metadata={**port.provenance.metadata, **fetched.metadata})
+    return replace(port, provenance=provenance, notes=(*fetched.notes, *port.notes))
+
+
+def _read(importer: Entry, source: Any, options: dict[str, Any]) -> Port:
+    read = importer.load()
+    if unknown := options.keys() - inspect.signature(read).parameters.keys():
+        raise EshkolError("usage", f"the format {importer.name} has no option --{listing(unknown)}")
+    port = read(source, **options)
+    port = replace(port, weights=(weights := dict(port.weights)))
+    with jax.enable_x64(True):
+        _store_in_order(weights)
+    return port
 
 
 def _store_in_order(weights: dict[str, Any]) -> None:

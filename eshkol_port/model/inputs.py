@@ -14,6 +14,7 @@ from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_lang.signatures.bindings import Bindings
 from eshkol_lang.signatures.patterns import TensorPattern
 from eshkol_lang.tensors import dtypes
+from eshkol_port.model.foreign import from_pytorch
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def _as_strings(subject: str, value: Any) -> np.ndarray:
 def as_numbers(name: str, value: Any) -> Any:
     """Return `value` as an array of a dtype that Eshkol has."""
     try:
-        array = value if isinstance(value, jax.Array) else np.asarray(value)
+        array = value if isinstance(value, jax.Array) else np.asarray(from_pytorch(name, value))
     except ValueError:
         raise EshkolError("input", f"the rows of {name} differ in length") from None
     if not dtypes.is_supported(array.dtype):

@@ -23,10 +23,13 @@ from eshkol_port.porting.weights import (
 from eshkol_port.rewriting import rewrite
 from eshkol_port.rewriting.guards import guard_angles, guard_branches
 
+DISTINCT_WEIGHTS = "eshkol_port.distinct_weights"
+"""A key of metadata. No stored tensor of such a model is an exporter's copy of another."""
+
 
 def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[str, str]) -> Port:
     """Return `graph` as source and weights. The graph is changed on the way."""
-    _simplify(graph)
+    _simplify(graph, may_hold_copies=DISTINCT_WEIGHTS not in metadata)
     wiring, paths = Wiring(graph), given_paths(graph)
     writer = ModuleWriter(_outline(wiring, paths), wiring, paths)
     source = lay_out(writer.write(title)) + "\n"
@@ -43,19 +46,20 @@ def port_graph(graph: Graph, title: str, original: Original, metadata: Mapping[s
             for path, weight in weights.items()
             if weight.name != path or weight.axes
         },
-        metadata=metadata,
+        metadata={key: text for key, text in metadata.items() if key != DISTINCT_WEIGHTS},
     )
     return Port(
         {SOURCE_FILE: source}, {p: weight.array for p, weight in weights.items()}, provenance
     )
 
 
-def _simplify(graph: Graph) -> None:
+def _simplify(graph: Graph, *, may_hold_copies: bool) -> None:
     graph.remove_dead_nodes()
     unread = set(graph.unread_weights())
     count_out_positions(graph)
-    tie_copies_of_one_module(graph)
-    tie_transposed_copies(graph)
+    if may_hold_copies:
+        tie_copies_of_one_module(graph)
+        tie_transposed_copies(graph)
     absorb_transposes(graph)
     rewrite(graph)
     for each in graph.graphs():

@@ -12,11 +12,13 @@ from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
 from eshkol_lang.graph.graph import Graph, Node, Weight
 from eshkol_lang.ops.inference import abstracted
+from eshkol_lang.ops.structure import swap_order
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_port.porting.paths import anonymous_weights
 
 _FEWEST_DISTINCT = 8
+_CONVOLUTIONS = ops.conv, ops.conv_transpose
 
 
 def tie_transposed_copies(graph: Graph) -> None:
@@ -85,16 +87,28 @@ def _is_transpose(weight: Weight, other: Weight) -> bool:
 
 
 def absorb_transposes(graph: Graph) -> None:
-    """Store a matrix transposed if that is the only way in which it is read."""
+    """Store a matrix, or a convolution's kernel, permuted if it is read in no other way."""
     users, absorbed = graph.users(), set()
     for node in graph.nodes:
-        if transposes_matrix(node) and (stored := node.call["x"]) in graph.weights:
+        order = (1, 0) if transposes_matrix(node) else _as_kernel(node, users)
+        if order and (stored := node.call["x"]) in graph.weights:
             assert isinstance(node.result, Abstract)
             if users[stored] == [node] and graph.weights[stored].axes is None:
                 old = graph.weights.pop(stored)
-                graph.weights[node.result] = Weight(old.name, old.array.T, old.role, (1, 0))
+                graph.weights[node.result] = Weight(old.name, old.array.transpose(order), old.role, order)
                 absorbed.add(node)
     graph.nodes = [node for node in graph.nodes if node not in absorbed]
+
+
+def _as_kernel(node: Node, users: Mapping[Value, Sequence[Node | None]]) -> tuple[int, ...] | None:
+    """Return the order in which `node` puts axes, if that is for convolutions to take a kernel."""
+    if node.op not in (ops.permute, ops.transpose):
+        return None
+    x, *settings = node.call.arguments.values()
+    readers = users[node.tensors[0]]
+    if not all(each and each.op in _CONVOLUTIONS and each.call["weight"] is node.result for each in readers):
+        return None
+    return tuple(swap_order(x.ndim, *settings) if settings[1:] else rules.axes(settings[0], x.ndim))
 
 
 def transposes_matrix(node: Node) -> bool:

@@ -108,7 +108,7 @@ _shifted = x - Made(ops.reduce_max, x, name="max")
 _total = Made(ops.sum_, Made(ops.exp, _shifted), name="sum")
 
 
-def _along_one_axis(op: Op, match: Match) -> Abstract | None:
+def along_one_axis(op: Op, match: Match) -> Abstract | None:
     rank, calls = match["x"].ndim, (match["max"].call, match["sum"].call)
     axes, *others = {rules.axes(call["axis"], rank) for call in calls}
     if others or len(axes) != 1 or not all(call["keepdim"] for call in calls):
@@ -118,9 +118,9 @@ def _along_one_axis(op: Op, match: Match) -> Abstract | None:
 
 @rewrites_matches(_shifted - Made(ops.log, _total))
 def _log_softmax(match: Match, known: Rewriter) -> Abstract | None:
-    return _along_one_axis(ops.log_softmax, match)
+    return along_one_axis(ops.log_softmax, match)
 
 
 @rewrites_matches(Made(ops.exp, _shifted) / _total)
 def _softmax(match: Match, known: Rewriter) -> Abstract | None:
-    return _along_one_axis(ops.softmax, match)
+    return along_one_axis(ops.softmax, match)

@@ -25,43 +25,52 @@ from eshkol_port.rewriting.patterns import Match, Pattern
 
 Rule = Callable[[Node, "Rewriter"], Any]
 MatchRule = Callable[[Match, "Rewriter"], Any]
-RULES: defaultdict[Op, list[Rule]] = defaultdict(list)
 
 
-def rewrites(*ops: Op) -> Callable[[Rule], Rule]:
-    """Add a rule for nodes of `ops`. What it returns replaces the result, if that has its type."""
+class Rules:
+    """A table of rules. An importer may keep one of its own, for its framework's idioms."""
 
-    def add(rule: Rule) -> Rule:
-        for op in ops:
-            RULES[op].append(rule)
-        return rule
+    def __init__(self) -> None:
+        self.by_op: defaultdict[Op, list[Rule]] = defaultdict(list)
 
-    return add
+    def rewrites(self, *ops: Op) -> Callable[[Rule], Rule]:
+        """Add a rule for nodes of `ops`. What it returns replaces a result of the same type."""
+
+        def add(rule: Rule) -> Rule:
+            for op in ops:
+                self.by_op[op].append(rule)
+            return rule
+
+        return add
+
+    def rewrites_matches(self, pattern: Pattern) -> Callable[[MatchRule], MatchRule]:
+        """Add a rule for what `pattern` matches, if nothing else reads a value inside it."""
+
+        def add(rule: MatchRule) -> MatchRule:
+            @self.rewrites(*pattern.roots)
+            def first_match(node: Node, known: Rewriter) -> Any:
+                matches = pattern.matches(node.tensors[0], known.producers, Match())
+                results = (rule(match, known) for match in matches if known.encloses(match.nodes))
+                return next(filter(None, results), None)
+
+            return rule
+
+        return add
 
 
-def rewrites_matches(pattern: Pattern) -> Callable[[MatchRule], MatchRule]:
-    """Add a rule for what `pattern` matches, provided that nothing else reads a value inside it."""
-
-    def add(rule: MatchRule) -> MatchRule:
-        @rewrites(*pattern.roots)
-        def first_match(node: Node, known: Rewriter) -> Any:
-            matches = pattern.matches(node.tensors[0], known.producers, Match())
-            results = (rule(match, known) for match in matches if known.encloses(match.nodes))
-            return next(filter(None, results), None)
-
-        return rule
-
-    return add
+_COMMON = Rules()
+rewrites, rewrites_matches = _COMMON.rewrites, _COMMON.rewrites_matches
 
 
-def rewrite(graph: Graph) -> None:
-    Rewriter(graph, ChainMap()).run()
+def rewrite(graph: Graph, table: Rules = _COMMON) -> None:
+    Rewriter(graph, table, ChainMap()).run()
 
 
 class Rewriter:
     """The handler of the ops that rules call, and what rules know of the graph so far."""
 
-    def __init__(self, graph: Graph, replacements: ChainMap[Abstract, Abstract]) -> None:
+    def __init__(self, graph: Graph, table: Rules, replacements: ChainMap[Abstract, Abstract]) -> None:
+        self._table = table
         self.graph, self.weights, self._replacements = graph, graph.weights, replacements
         self.producers: dict[Value, Node] = {}
         self.ops = {node.op for node in graph.nodes}
@@ -105,7 +114,7 @@ class Rewriter:
     def _visit(self, node: Node, users: Mapping[Value, list[Node | None]]) -> None:
         operands = [self._replacements.get(x, x) for x in node.operands]
         for subgraph in node.subgraphs:
-            Rewriter(subgraph, self._replacements.new_child()).run()
+            Rewriter(subgraph, self._table, self._replacements.new_child()).run()
         for weight in filter(self.weights.__contains__, operands if node.scope else ()):
             self._weight_scopes.setdefault(weight, node.scope)
         self._scope, result = node.scope, None
@@ -139,7 +148,7 @@ class Rewriter:
         self._nodes.append(node)
         self.producers.update(dict.fromkeys(node.values, node))
         self._results[key] = node.result  # A rule that comes back to this call ends there.
-        for rule in RULES[node.op]:
+        for rule in self._table.by_op[node.op]:
             with suppress(EshkolError, rules.Mismatch):
                 better = rule(node, self)
                 if better is not node.result and _is_alike(better, node.result):

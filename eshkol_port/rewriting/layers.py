@@ -11,7 +11,7 @@ from eshkol_lang.ops.structure import pad_pairs
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.sizes import Shape
-from eshkol_port.rewriting.broadcasts import ELEMENTWISE, narrowed
+from eshkol_port.rewriting.broadcasts import ELEMENTWISE, is_all, narrowed
 from eshkol_port.rewriting.engine import Rewriter, rewrites, rewrites_matches
 from eshkol_port.rewriting.masks import is_scores
 from eshkol_port.rewriting.patterns import Made, Match, Named
@@ -51,6 +51,13 @@ def _convolution(match: Match, known: Rewriter) -> Abstract | None:
     layer = match["layer"]
     vector = _as_bias(match["bias"], layer.result, 1, known)
     return vector and layer.op(**layer.call.arguments | {"bias": vector})
+
+
+@rewrites(ops.conv, ops.conv_transpose)
+def _bias_of_zeros(node: Node, known: Rewriter) -> Abstract | None:
+    """PyTorch's exporter gives one to a convolution that has none."""
+    bias = node.call["bias"]
+    return node.op(**node.call.arguments | {"bias": None}) if bias and is_all(bias, 0, known) else None
 
 
 @rewrites(ops.pad)

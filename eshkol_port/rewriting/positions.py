@@ -14,7 +14,7 @@ from eshkol_lang.ops.indexing import slice_parts
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_lang.tensors.sizes import Dim, Shape
-from eshkol_port.rewriting.broadcasts import uniform, widened
+from eshkol_port.rewriting.broadcasts import is_all, uniform, widened
 from eshkol_port.rewriting.engine import Rewriter, rewrites
 from eshkol_port.rewriting.ramps import Ramp, is_aligned, ramp
 from eshkol_port.rewriting.views import RESHAPES, is_computable
@@ -45,6 +45,15 @@ def _comparison(node: Node, known: Rewriter) -> Abstract | None:
             below = ops.tril(ops.full(shape[-2:], True), margin.first)
             return widened(below if holds else ops.logical_not(below), shape)
     return None
+
+
+@rewrites(ops.equal)
+def _outside_a_triangle(node: Node, known: Rewriter) -> Abstract | None:
+    a, b = node.operands
+    triangle = known.maker(a, ops.tril, ops.triu)
+    if not (triangle and is_all(triangle.call["x"], 1, known) and is_all(b, 0, known)):
+        return None
+    return ops.logical_not(triangle.op(ops.full(a.shape, True), triangle.call["diagonal"]))
 
 
 @rewrites(ops.slice_)

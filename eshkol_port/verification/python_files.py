@@ -20,8 +20,11 @@ def is_named_by(target: str | os.PathLike[str]) -> bool:
     return _TARGET.fullmatch(os.fspath(target)) is not None
 
 
-def load(target: str | os.PathLike[str]) -> Any:
-    """Return the object, by default `model`. A class, or a function of nothing, makes it."""
+def load(target: str | os.PathLike[str], code: str = "reference") -> Any:
+    """Return the object, by default `model`. A class, or a function of nothing, makes it.
+
+    `code` is that of any error.
+    """
     match = _TARGET.fullmatch(os.fspath(target))
     assert match
     path, name = Path(match[1]), match[2] or "model"
@@ -32,9 +35,9 @@ def load(target: str | os.PathLike[str]) -> Any:
         is_maker = inspect.isfunction(found) and not inspect.signature(found).parameters
         found = found() if is_maker or inspect.isclass(found) else found  # type: ignore[misc]
     except (Exception, SystemExit) as error:
-        raise EshkolError("reference", f"{path} raises {type(error).__name__}: {error}") from None
+        raise EshkolError(code, f"{path} raises {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(folder)
     if found is None:
-        raise EshkolError("reference", f"{path} defines no {name}", hint=f"write {path}:NAME")
+        raise EshkolError(code, f"{path} defines no {name}", hint=f"write {path}:NAME")
     return found

@@ -16,6 +16,7 @@ from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
 from eshkol_port.files import identify
+from eshkol_port.model.importing import may_hold_code
 from eshkol_port.model.inputs import Input, flattened, gathered
 from eshkol_port.model.model import Model, load
 from eshkol_port.protocols import Reference
@@ -30,8 +31,7 @@ def find(model: Model, against: Any, name: str | None, allow: Collection[str] = 
     plugins = registry.installed()
     if against is None:
         against = _original(model)
-        # A folder may name any file as its original. Only one that imports is data, and not code.
-        identify.importer_for(against, plugins)
+        _require_data(model, against, name, allow)
         return of_file(model, against, name)
     if isinstance(against, str | os.PathLike):
         if Path(against).is_dir():
@@ -48,6 +48,23 @@ def find(model: Model, against: Any, name: str | None, allow: Collection[str] = 
         hint = "give a file, a model folder, a PyTorch or Flax module, or a function"
         raise EshkolError("reference", message, hint=hint)
     return plugins.find("reference", name).load()(against)
+
+
+def _require_data(model: Model, path: Path, name: str | None, allow: Collection[str]) -> None:
+    """A folder may name any file as its original, but must not cause code to run."""
+    plugins = registry.installed()
+    importer = identify.importer_for(path, plugins)
+    reader = plugins.find("reference", name) if name else identify.reference_for(path, plugins)
+    if not name and reader.name != importer.name:
+        message = f"the original {path} is no file that was imported, but one for {reader.name}"
+        raise EshkolError("not-allowed", message, hint=f"if you trust it, pass --against {path}")
+    granted = allow.replace(",", " ").split() if isinstance(allow, str) else allow
+    if may_hold_code(reader) and "python" not in (*granted, *model._allow):
+        raise EshkolError(
+            "not-allowed",
+            f"opening the original {path} can run Python code",
+            hint=f"if you trust it, pass --against {path}, or --allow python",
+        )
 
 
 def of_file(model: Model, path: Path, name: str | None = None) -> Reference:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,14 +12,23 @@ from eshkol_lang.errors import EshkolError
 
 def call(function: Callable[..., Any], like: Any, inputs: Mapping[str, Any], *first: Any) -> Any:
     """Pass the inputs by name if the signature of `like` has them all, and else in their order."""
+    if goes_by_name(like, inputs):
+        return function(*first, **inputs)
+    return function(*first, *inputs.values())
+
+
+def parameters(like: Any) -> list[inspect.Parameter]:
     try:
-        names = inspect.signature(like).parameters
+        return list(inspect.signature(like).parameters.values())
     except (TypeError, ValueError):
-        return function(*first, *inputs.values())
-    by_name = all(
-        name in names and names[name].kind != inspect.Parameter.POSITIONAL_ONLY for name in inputs
-    )
-    return function(*first, **inputs) if by_name else function(*first, *inputs.values())
+        return []
+
+
+def goes_by_name(like: Any, names: Collection[str]) -> bool:
+    found = parameters(like)
+    keywords = {each.name for each in found if each.kind != each.POSITIONAL_ONLY}
+    takes_only_keywords = [each.kind for each in found] == [inspect.Parameter.VAR_KEYWORD]
+    return takes_only_keywords or keywords.issuperset(names)
 
 
 def named(result: Any, path: str = "") -> dict[str, Any]:
@@ -41,7 +50,7 @@ def named(result: Any, path: str = "") -> dict[str, Any]:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def blaming(name: str, code: str = "reference") -> Iterator[None]:
     try:
         yield
     except EshkolError:
@@ -49,5 +58,5 @@ def blaming(name: str) -> Iterator[None]:
     except Exception as error:  # It is the user's code, and may raise anything.
         first_line = str(error).strip().partition("\n")[0]
         raise EshkolError(
-            "reference", f"{name} raises {type(error).__name__}: {first_line}"
+            code, f"{name} raises {type(error).__name__}: {first_line}"
         ) from None

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +13,8 @@ from jax.extend.core import Literal
 
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_references.calling import blaming, call, named
+from eshkol_references.calling import blaming, named
+from eshkol_references.jax_models import open_model
 
 Arrays = Mapping[str, Any]
 
@@ -25,12 +25,8 @@ class JaxFunction:
     is_informal = True
 
     def __init__(self, thing: Any) -> None:
-        self.name, self._apply, params = _opened(thing)
-        leaves, self._layout = jax.tree.flatten_with_path(params)
-        self._leaves = {
-            jax.tree_util.keystr(at, simple=True, separator=".").removesuffix(".value"): x
-            for at, x in leaves
-        }
+        self._model = open_model(thing)
+        self.name = self._model.name
         self._is_wide = jax.enable_x64.value
 
     @contextmanager
@@ -41,8 +37,7 @@ class JaxFunction:
             yield
 
     def _run(self, floats: Arrays, inputs: Arrays) -> dict[str, Any]:
-        params = jax.tree.unflatten(self._layout, {**self._leaves, **floats}.values())
-        return named(self._apply(params, inputs))
+        return named(self._model.run(floats, inputs))
 
     def __call__(self, inputs: Arrays) -> Arrays:
         with self._running(inputs):
@@ -52,7 +47,7 @@ class JaxFunction:
         return outputs
 
     def weights(self) -> Arrays:
-        return {name: x for name, x in self._leaves.items() if _is_float(x)}
+        return {name: x for name, x in self._model.leaves.items() if _is_float(x)}
 
     def gradients(self, inputs: Arrays, cotangents: Arrays) -> Arrays:
         def total(weights: Arrays, floats: Arrays) -> Any:
@@ -83,33 +78,6 @@ class JaxFunction:
 
 def _is_float(x: Any) -> bool:
     return isinstance(getattr(x, "dtype", None), np.dtype) and dtypes.is_float(x.dtype)
-
-
-def _opened(thing: Any) -> tuple[str, Callable[[Any, Arrays], Any], Any]:
-    """Return a name, a function of the parameters and the inputs, and the parameters."""
-    nnx, linen = sys.modules.get("flax.nnx"), sys.modules.get("flax.linen")
-    if nnx and isinstance(thing, nnx.Module):
-        (module := nnx.clone(thing)).eval()
-        layout, state = nnx.split(module)
-        return (
-            f"the Flax module {type(thing).__name__}",
-            lambda p, xs: call(nnx.merge(layout, p, copy=True), thing, xs),
-            state,
-        )
-    module, params = thing if isinstance(thing, tuple) else (thing, None)
-    if linen and isinstance(module, linen.Module):
-        if params is None:
-            with blaming("a Linen module that is not bound to its variables"):
-                module, params = module.unbind()
-        return (
-            f"the Flax module {type(module).__name__}",
-            lambda p, xs: call(module.apply, module.__call__, xs, p),
-            params,
-        )
-    name = f"the function {getattr(module, '__name__', type(module).__name__)}"
-    if isinstance(thing, tuple):
-        return name, lambda p, xs: call(module, module, xs, p), params
-    return name, lambda _, xs: call(module, module, xs), None
 
 
 def _values(closed: Any, arguments: list[Any]) -> Generator[tuple[str, Any], None, list[Any]]:

@@ -13,9 +13,13 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from eshkol_lang.errors import EshkolError
+from eshkol_port.model.foreign import from_pytorch
 from eshkol_references.calling import blaming, call, named
 
 Arrays = Mapping[str, np.ndarray]
+
+_USER_INPUT = torch.export.graph_signature.InputKind.USER_INPUT
 
 
 class PyTorch:
@@ -27,9 +31,9 @@ class PyTorch:
         title = thing.name if isinstance(thing, Path) else type(thing).__name__
         self.name = f"PyTorch {torch.__version__} on {title}"
         with blaming(self.name):
-            thing = _load(thing) if isinstance(thing, Path) else thing
-            self._is_exported = isinstance(thing, torch.export.ExportedProgram)
-            self._module = thing.module() if self._is_exported else thing
+            thing = load_program(thing) if isinstance(thing, Path) else thing
+            self._program = thing if isinstance(thing, torch.export.ExportedProgram) else None
+            self._module = thing.module() if self._program else thing
             self._parameters = dict(self._module.named_parameters())
         self._device = next((x.device for x in self._parameters.values()), "cpu")
 
@@ -65,7 +69,7 @@ class PyTorch:
             result = operator(*arguments, **options)
             for x in named(result).values():
                 place = f" in {inside[-1]}" if inside and inside[-1] else ""
-                with suppress(TypeError):  # It has a type that NumPy lacks.
+                with suppress(EshkolError):  # It has a type that NumPy lacks.
                     found[f"{operator}{place} (operation {len(found) + 1})"] = _array(x)
             return result
 
@@ -87,30 +91,41 @@ class PyTorch:
 
     def _run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         module = self._module
-        if not self._is_exported:
+        if not self._program:
             return named(call(module, module.forward, inputs))
+        given = [x.arg for x in self._program.graph_signature.input_specs if x.kind == _USER_INPUT]
+        if inputs.keys() == {x.name for x in given if not hasattr(x, "value")}:
+            leaves = [x.value if hasattr(x, "value") else inputs[x.name] for x in given]
+            arguments, keywords = self._program.call_spec.in_spec.unflatten(leaves)
+            return named(module(*arguments, **keywords))
         try:  # A program takes its inputs only in the way that it was exported with.
             return named(module(*inputs.values()))
         except (ValueError, TypeError):
             return named(module(**inputs))
 
     def _tensors(self, arrays: Arrays) -> dict[str, Any]:
-        return {name: _tensor(x).to(self._device) for name, x in arrays.items()}
+        return {name: as_tensor(x).to(self._device) for name, x in arrays.items()}
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        modes = {part: part.training for part in self._module.modules()}
-        try:
-            for part in modes:
-                part.training = False
-            with blaming(self.name), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                yield
-        finally:
-            for part, was_training in modes.items():
-                part.training = was_training
+        exactly = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        with evaluating(self._module), blaming(self.name), exactly:
+            yield
 
 
-def _load(path: Path) -> Any:
+@contextmanager
+def evaluating(module: Any) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    try:
+        for part in modes:
+            part.training = False
+        yield
+    finally:
+        for part, was_training in modes.items():
+            part.training = was_training
+
+
+def load_program(path: Path) -> Any:
     """PyTorch logs a traceback of its own before it raises."""
     logger = logging.getLogger("torch.export")
     was_disabled, logger.disabled = logger.disabled, True
@@ -138,15 +153,11 @@ def _with_padding_rows(operator: Any, arguments: Any, options: Any) -> Any:
     return operator(*arguments, **options)
 
 
-def _tensor(array: np.ndarray) -> Any:
+def as_tensor(array: np.ndarray) -> Any:
     if array.dtype == ml_dtypes.bfloat16:
         return torch.tensor(array.astype(np.float32)).bfloat16()
     return torch.tensor(array)
 
 
 def _array(tensor: Any) -> np.ndarray:
-    tensor = tensor.detach().cpu()
-    tensor = tensor.to_dense() if tensor.is_sparse else tensor
-    if tensor.dtype == torch.bfloat16:
-        return tensor.float().numpy().astype(ml_dtypes.bfloat16)
-    return tensor.numpy().copy()
+    return np.array(from_pytorch("a tensor", tensor))

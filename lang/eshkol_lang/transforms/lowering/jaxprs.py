@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors.abstract import Abstract, TensorType, literal
+from eshkol_lang.tensors.dtypes import DType
 from eshkol_lang.transforms.lowering import addressing, windows  # noqa: F401  They fill the table.
 from eshkol_lang.transforms.lowering.primitives import LOWERINGS
 from eshkol_lang.transforms.lowering.symbols import Symbols
 
-_CALLS = {
+CALLS = {
     "jit",
     "pjit",
     "closed_call",
@@ -26,11 +27,9 @@ _CALLS = {
 }
 
 
-def _literal(constant: Any) -> Abstract:
-    return literal(np.asarray(constant.val), constant.aval.dtype)
-
-
 class Lowering:
+    """It is for export. An importer, which meets any jaxpr, overrides some of its methods."""
+
     def __init__(self, symbols: Symbols) -> None:
         self.symbols = symbols
 
@@ -38,7 +37,7 @@ class Lowering:
         self, jaxpr: ClosedJaxpr | Jaxpr, operands: Sequence[Abstract], wanted: Sequence[bool] = ()
     ) -> list[Any]:
         """Return the outputs. Those that are not `wanted` are None, and cost nothing."""
-        constants = [literal(np.asarray(x)) for x in getattr(jaxpr, "consts", ())]
+        constants = [*map(self.constant, getattr(jaxpr, "consts", ()))]
         body = getattr(jaxpr, "jaxpr", jaxpr)
         values = dict(zip([*body.constvars, *body.invars], [*constants, *operands], strict=True))
         outputs = [v if not wanted or wanted[i] else None for i, v in enumerate(body.outvars)]
@@ -48,27 +47,35 @@ class Lowering:
                 live.update(v for v in equation.invars if not isinstance(v, Literal))
 
         def read(v: Any) -> Any:
-            return _literal(v) if isinstance(v, Literal) else values.get(v)
+            return self.constant(v.val, v.aval.dtype) if isinstance(v, Literal) else values.get(v)
 
         for equation in body.eqns:
             if any(used := [v in live for v in equation.outvars]):
-                results = self._lower(equation, [*map(read, equation.invars)], used)
+                results = self.lower(equation, [*map(read, equation.invars)], used)
                 values.update(zip(equation.outvars, results, strict=True))
         return [*map(read, outputs)]
 
-    def _lower(self, equation: JaxprEqn, operands: list[Abstract], wanted: list[bool]) -> list[Any]:
+    def constant(self, value: Any, dtype: DType | None = None) -> Abstract:
+        return literal(np.asarray(value), dtype)
+
+    def lower(self, equation: JaxprEqn, operands: list[Abstract], wanted: list[bool]) -> list[Any]:
         name, settings = equation.primitive.name, equation.params
-        if name in _CALLS:
+        if name in CALLS:
             return self.evaluate(settings.get("jaxpr") or settings["call_jaxpr"], operands, wanted)
         if name == "scan" and isinstance(settings["length"], int):
             return self._unrolled(operands, len(equation.outvars), **settings)
         if name not in LOWERINGS:
             message = f"this needs the XLA operation {name}, which cannot be exported"
             raise EshkolError("unsupported", message)
+        return self.apply(LOWERINGS[name], equation, operands)
+
+    def apply(
+        self, lowering: Callable[..., Any], equation: JaxprEqn, operands: list[Abstract]
+    ) -> list[Any]:
         aval: Any = equation.outvars[0].aval
         result = TensorType(aval.dtype, self.symbols.from_jax(aval.shape))
-        settings = {key: self.symbols.from_jax(value) for key, value in settings.items()}
-        made = LOWERINGS[name](*operands, result=result, **settings)
+        settings = {key: self.symbols.from_jax(value) for key, value in equation.params.items()}
+        made = lowering(*operands, result=result, **settings)
         return made if equation.primitive.multiple_results else [made]
 
     def _unrolled(
