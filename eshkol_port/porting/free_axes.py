@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,10 @@ class Traced:
     port: Port
     free: Mapping[Axis, str]
     reasons: Mapping[Axis, str] = field(default_factory=dict)
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(self.port)
 
     def because(self, reasons: Mapping[Axis, str]) -> Traced:
         """Return it with reasons for the axes that have none."""
@@ -109,7 +114,7 @@ def _misleading(thing: Any, samples: Samples, traced: Traced) -> list[Axis]:
 
 def _agrees(thing: Any, traced: Traced, inputs: Samples) -> bool:
     """Inputs that the model itself refuses show nothing against the port."""
-    model = Model(traced.port)
+    model = traced.model
     try:
         return verify(model, thing, inputs=inputs).verdict != "fail"
     except EshkolError as error:
@@ -123,5 +128,5 @@ def _fixed(samples: Samples, free: Collection[Axis], reasons: Mapping[Axis, str]
         for position in range(min(x.ndim, 1 + is_sequence)):
             if (axis := Axis(name, position)) not in free:
                 size = x.shape[position]
-                reason = reasons.get(axis) or "give a sample in which it is greater to free it"
+                reason = reasons.get(axis) or "to free it, give a sample in which it is over 1"
                 yield f"axis {position} of {name} is fixed at {size}: {reason}"

@@ -59,8 +59,9 @@ _NOUNS = {
 }
 # A value keeps its name through these.
 _REARRANGING = {*VIEWS, ops.expand, ops.cast, ops.slice_, rotary}
+_FIELDS = "weight", "bias", "constant", "kernel", "embedding"
 _SAY_NOTHING = re.compile(
-    r"\d*|.|dense|model|layers?|module|net|convolution|(linear|weight|bias)(-\d+)?"
+    r"\d*|.|model|layers?|module|net|convolution|(dense|linear|weight|bias)(-\d+)?"
 )
 
 
@@ -79,7 +80,7 @@ def choose_nouns(graph: Graph, paths: Mapping[Abstract, Path]) -> dict[Value, st
 
 
 def _of_weight(path: Path) -> str:
-    is_field = len(path) > 1 and path[-1] in ("weight", "bias", "constant")
+    is_field = len(path) > 1 and path[-1] in _FIELDS
     return kebab(path[-2] if is_field and not path[-2].isdigit() else path[-1])
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from eshkol_lang import ops
 from eshkol_lang.graph.extents import Value
-from eshkol_port.porting.layers import ACTIVATIONS, NORMS
+from eshkol_port.porting.layers import ACTIVATIONS, NORMS, ROLES
 from eshkol_port.porting.names import Namespace, is_builtin, kebab
 from eshkol_port.porting.sharing import Function
 from eshkol_port.porting.steps import Block, nodes_in
@@ -21,7 +21,7 @@ def choose_titles(
     functions: Sequence[Function], nouns: Mapping[Value, str], namespace: Namespace
 ) -> dict[Function, str]:
     """Functions that want one name all take a longer one, such as `encoder-self-attention`."""
-    wishes = {function: _wishes(function.blocks[0], nouns) for function in functions}
+    wishes = {function: _of_function(function, nouns) for function in functions}
     rivals = Counter(titles[0] for titles in wishes.values())
     chosen = {}
     for function, (best, *longer) in wishes.items():
@@ -31,10 +31,16 @@ def choose_titles(
     return chosen
 
 
+def _of_function(function: Function, nouns: Mapping[Value, str]) -> list[str]:
+    """One that makes queries and keys alike is named for neither."""
+    roles = {block.home[-1] for block in function.blocks if block.home} & set(ROLES)
+    return ["project-heads"] if len(roles) > 1 else _wishes(function.blocks[0], nouns)
+
+
 def _wishes(block: Block, nouns: Mapping[Value, str]) -> list[str]:
     if not block.owns:
         return ["block" if block.is_item else _of_preparation(block, nouns[block.result])]
-    words = (kebab(re.sub(r"\d+$", "", part) if block.is_item else part) for part in block.home)
+    words = (kebab(re.sub(r"\d+$" if block.is_item else "_0$", "", part)) for part in block.home)
     telling = [word for word in words if word not in ("", "model") and not word.isdigit()]
     *outer, last = telling or ["block" if block.is_item else "backbone"]
     outer = [*map(_singular, outer)]

@@ -95,7 +95,9 @@ def absorb_transposes(graph: Graph) -> None:
             assert isinstance(node.result, Abstract)
             if users[stored] == [node] and graph.weights[stored].axes is None:
                 old = graph.weights.pop(stored)
-                graph.weights[node.result] = Weight(old.name, old.array.transpose(order), old.role, order)
+                graph.weights[node.result] = Weight(
+                    old.name, old.array.transpose(order), old.role, order
+                )
                 absorbed.add(node)
     graph.nodes = [node for node in graph.nodes if node not in absorbed]
 
@@ -106,7 +108,9 @@ def _as_kernel(node: Node, users: Mapping[Value, Sequence[Node | None]]) -> tupl
         return None
     x, *settings = node.call.arguments.values()
     readers = users[node.tensors[0]]
-    if not all(each and each.op in _CONVOLUTIONS and each.call["weight"] is node.result for each in readers):
+    if not all(
+        each and each.op in _CONVOLUTIONS and each.call["weight"] is node.result for each in readers
+    ):
         return None
     return tuple(swap_order(x.ndim, *settings) if settings[1:] else rules.axes(settings[0], x.ndim))
 

@@ -69,7 +69,9 @@ def rewrite(graph: Graph, table: Rules = _COMMON) -> None:
 class Rewriter:
     """The handler of the ops that rules call, and what rules know of the graph so far."""
 
-    def __init__(self, graph: Graph, table: Rules, replacements: ChainMap[Abstract, Abstract]) -> None:
+    def __init__(
+        self, graph: Graph, table: Rules, replacements: ChainMap[Abstract, Abstract]
+    ) -> None:
         self._table = table
         self.graph, self.weights, self._replacements = graph, graph.weights, replacements
         self.producers: dict[Value, Node] = {}

@@ -57,7 +57,9 @@ def _convolution(match: Match, known: Rewriter) -> Abstract | None:
 def _bias_of_zeros(node: Node, known: Rewriter) -> Abstract | None:
     """PyTorch's exporter gives one to a convolution that has none."""
     bias = node.call["bias"]
-    return node.op(**node.call.arguments | {"bias": None}) if bias and is_all(bias, 0, known) else None
+    return (
+        node.op(**node.call.arguments | {"bias": None}) if bias and is_all(bias, 0, known) else None
+    )
 
 
 @rewrites(ops.pad)

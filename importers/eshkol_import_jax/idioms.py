@@ -34,7 +34,8 @@ def reduced(op: Any, x: Abstract, axes: list[int], *, keepdim: bool) -> Abstract
 def _count(value: Abstract, known: Rewriter) -> Any:
     """Return the number or the free size that `value` is."""
     value = node.call["x"] if (node := known.maker(value, ops.cast)) else value
-    return number.content.item() if (number := uniform(value, known)) and number.content is not None else None
+    number = uniform(value, known)
+    return None if number is None or number.content is None else number.content.item()
 
 
 @RULES.rewrites(*REDUCTIONS)
@@ -62,14 +63,11 @@ def _mean_of_a_window(match: Match, known: Rewriter) -> Abstract | None:
 
 @RULES.rewrites(*RESHAPES)
 def _keeping_axes(node: Node, known: Rewriter) -> Abstract | None:
-    if not (reduction := known.maker(node.call["x"], *REDUCTIONS)):
+    """This has the reshape's type only if that puts the axes back where they were."""
+    reduction = known.maker(node.call["x"], *REDUCTIONS)
+    if not (reduction and (axes := axes_of(reduction))):
         return None
-    return reduced(reduction.op, reduction.call["x"], axes_of(reduction), keepdim=True) if _fits(reduction, node) else None
-
-
-def _fits(reduction: Node, reshape: Node) -> bool:
-    axes, shape = axes_of(reduction), reduction.call["x"].shape
-    return reshape.tensors[0].shape == tuple(1 if n in axes else size for n, size in enumerate(shape))
+    return reduced(reduction.op, reduction.call["x"], axes, keepdim=True)
 
 
 @RULES.rewrites(ops.subtract)

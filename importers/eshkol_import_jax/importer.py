@@ -14,7 +14,7 @@ from eshkol_import_jax import attention, idioms, layouts, weights
 from eshkol_import_jax.tracing import Trace, freest_trace
 from eshkol_import_jax.translation import Translation
 from eshkol_lang import ops
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import recording
 from eshkol_lang.tensors import dtypes
@@ -63,7 +63,10 @@ def _graph(model: JaxModel, trace: Trace) -> tuple[Graph, dict[str, str], tuple[
         results = translation.run(trace.jaxpr, [*stored, *given])
         graph.outputs = dict(zip(trace.outputs, recorder.checked(results), strict=True))
     weights.forget_unused_constants(graph)
-    return graph, outside, tuple(translation.notes)
+    notes = list(translation.notes)
+    if written := sorted(model.written):
+        notes.append(f"the module assigns to {listing(written)}, but the port never changes that")
+    return graph, outside, tuple(notes)
 
 
 def _within_limits(x: Abstract, trace: Trace) -> Abstract:

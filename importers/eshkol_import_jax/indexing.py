@@ -77,7 +77,8 @@ def _plain_gather(x: Abstract, indices: Abstract, window: Shape, numbers: Any, m
         return None
     if indices.ndim == 1 and indices.content is not None:
         starts = dict(zip(numbers.start_index_map, indices.content.tolist(), strict=True))
-        if mode != GatherScatterMode.CLIP and all(map(_is_from_an_end, starts.values(), (x.shape[n] for n in starts))):
+        fits = all(_is_from_an_end(at, window[n], x.shape[n]) for n, at in starts.items())
+        if fits and mode != GatherScatterMode.CLIP:
             return _sliced(x, starts, window, numbers.collapsed_slice_dims)
     axis, *others = numbers.start_index_map or (None,)
     whole = tuple(1 if n == axis else size for n, size in enumerate(x.shape))
@@ -91,8 +92,11 @@ def _plain_gather(x: Abstract, indices: Abstract, window: Shape, numbers: Any, m
     return ops.permute(taken, inverse([*offsets[:axis], *picked, *offsets[axis:]]))
 
 
-def _is_from_an_end(start: Dim, size: Dim) -> bool:
-    return (isinstance(start, int) and start >= 0) or (sizes.has_size(size) and isinstance(size - start, int) and size - start > 0)
+def _is_from_an_end(start: Dim, length: Dim, size: Dim) -> bool:
+    """Return whether a window starts a fixed way from an end, and is not known to overhang."""
+    if isinstance(start, int):
+        return start >= 0 and not sizes.is_natural(start + length - size - 1)
+    return isinstance(size - start, int) and sizes.is_natural(size - start - length)
 
 
 def _sliced(x: Abstract, starts: dict[int, Dim], window: Shape, dropped: Sequence[int]) -> Abstract:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from string import ascii_lowercase
 from typing import Any
@@ -14,7 +14,7 @@ from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.sizes import Dim
 from eshkol_lang.transforms.lowering.primitives import LOWERINGS, as_size, inverse
 
-Pairs = Sequence[tuple[Dim, Dim]]
+Pairs = Sequence[Sequence[Dim]]
 
 
 @translates("dot_general")
@@ -25,14 +25,19 @@ def _dot(a: Abstract, b: Abstract, dimension_numbers: Any, result: TensorType, *
     b_free = [axis for axis in range(b.ndim) if axis not in (*b_summed, *b_batch)]
     if a_summed and not (a_batch or sizes.has_size(b.shape)):  # A layer: `b` is as a matrix.
         inner, outer = (sizes.product(b.shape[n] for n in axes) for axes in (b_summed, b_free))
-        rows = ops.reshape(ops.permute(a, a_free + a_summed), [*(a.shape[n] for n in a_free), inner])
+        rows = ops.reshape(
+            ops.permute(a, a_free + a_summed), [*(a.shape[n] for n in a_free), inner]
+        )
         matrix = ops.reshape(ops.permute(b, b_summed + b_free), [inner, outer])
         return ops.reshape(ops.matmul(rows, matrix), result.shape)
     letters = iter(ascii_lowercase)
     left, right = {n: next(letters) for n in range(a.ndim)}, dict[int, str]()
     right |= zip(b_batch + b_summed, (left[n] for n in a_batch + a_summed), strict=True)
     right |= {n: next(letters) for n in b_free}
-    (a, a_term), (b, b_term) = _without_spare_one(a, left, a_free), _without_spare_one(b, right, b_free)
+    (a, a_term), (b, b_term) = (
+        _without_spare_one(a, left, a_free),
+        _without_spare_one(b, right, b_free),
+    )
     kept = [*(left[n] for n in a_batch + a_free), *(right[n] for n in b_free)]
     term = "".join(letter for letter in kept if letter in a_term + b_term)
     is_matmul = len(a_summed) == 1 and len(a_term) == len(b_term) == len(term) == len(a_batch) + 2
@@ -41,7 +46,9 @@ def _dot(a: Abstract, b: Abstract, dimension_numbers: Any, result: TensorType, *
     return ops.reshape(ops.einsum(f"{a_term},{b_term}->{term}", [a, b]), result.shape)
 
 
-def _without_spare_one(x: Abstract, letters: dict[int, str], free: list[int]) -> tuple[Abstract, str]:
+def _without_spare_one(
+    x: Abstract, letters: dict[int, str], free: list[int]
+) -> tuple[Abstract, str]:
     """JAX's attention has an axis for groups of heads, even if each group is of one."""
     spare = [axis for axis in free if x.shape[axis] == 1][-1:] if free[1:] else []
     term = "".join(letters[axis] for axis in range(x.ndim) if axis not in spare)
@@ -66,7 +73,12 @@ def _conv(x: Abstract, kernel: Abstract, result: TensorType, **given: Any) -> Ab
     x_order, kernel_order, result_order = given["dimension_numbers"]
     x, kernel = ops.cast(x, result.dtype), ops.cast(kernel, result.dtype)
     padding = _padding(given["padding"])
-    if padding is None or set(given["lhs_dilation"]) != {1}:
+    is_spread = set(given["lhs_dilation"]) != {1}
+    if is_spread and (
+        y := _transposed(ops.permute(x, x_order), ops.permute(kernel, kernel_order), given)
+    ):
+        return ops.permute(y, inverse(result_order))
+    if padding is None or is_spread:
         return LOWERINGS["conv_general_dilated"](x, kernel, **given)
     y = ops.conv(
         ops.permute(x, x_order),
@@ -77,6 +89,20 @@ def _conv(x: Abstract, kernel: Abstract, result: TensorType, **given: Any) -> Ab
         groups=given["feature_group_count"],
     )
     return ops.permute(y, inverse(result_order))
+
+
+def _transposed(x: Abstract, kernel: Abstract, given: Mapping[str, Any]) -> Abstract | None:
+    """A convolution of a spread-out image is the adjoint of one with the mirrored kernel."""
+    if {*given["window_strides"], *given["rhs_dilation"], given["feature_group_count"]} != {1}:
+        return None
+    cuts = [
+        [n - 1 - width for width in pair]
+        for n, pair in zip(kernel.shape[2:], given["padding"], strict=True)
+    ]
+    if (padding := _padding(cuts)) is None:
+        return None
+    mirrored = ops.flip(ops.transpose(kernel, 0, 1), list(range(2, kernel.ndim)))
+    return ops.conv_transpose(x, mirrored, stride=_short(given["lhs_dilation"]), padding=padding)
 
 
 def _pool(name: str, x: Abstract, **given: Any) -> Abstract:

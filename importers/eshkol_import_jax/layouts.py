@@ -1,9 +1,11 @@
 """Flax has an image's channels last, and the ops have them first.
 
-The permutation after each convolution moves down the graph, until the one before the next undoes it.
+The permutation after each convolution moves down the graph, until the next one undoes it.
 """
 
 from __future__ import annotations
+
+from typing import Any
 
 from eshkol_import_jax.idioms import REDUCTIONS, axes_of, reduced
 from eshkol_lang import ops
@@ -17,7 +19,7 @@ from eshkol_port.rewriting.patterns import Made, Match, Named, scalar
 
 RULES = Rules()
 
-_WINDOWED = ops.conv, ops.max_pool, ops.avg_pool
+_WINDOWED = ops.conv, ops.conv_transpose, ops.max_pool, ops.avg_pool
 
 
 def _last_order(rank: int) -> tuple[int, ...]:
@@ -50,7 +52,11 @@ def _is_by_channel(vector: Abstract, x: Abstract, known: Rewriter) -> bool:
 def _batch_norm(match: Match, known: Rewriter) -> Abstract | None:
     x, eps = match["x"], scalar(match["eps"])
     statistics = {name: match[name] for name in ("mean", "variance")}
-    if x.ndim < 2 or eps is None or not all(_is_by_channel(v, x, known) for v in statistics.values()):
+    if (
+        x.ndim < 2
+        or eps is None
+        or not all(_is_by_channel(v, x, known) for v in statistics.values())
+    ):
         return None
     first = ops.permute(x, [0, x.ndim - 1, *range(1, x.ndim - 1)])
     return _channels_last(ops.batch_norm(first, **statistics, eps=eps))
@@ -60,13 +66,17 @@ def _batch_norm(match: Match, known: Rewriter) -> Abstract | None:
 def _scale_or_bias(node: Node, known: Rewriter) -> Abstract | None:
     y, vector = node.operands
     name = "bias" if node.op is ops.add else "weight"
-    layer = known.maker(_before(y, known), ops.conv, ops.batch_norm)
+    layer = known.maker(_before(y, known), ops.conv, ops.conv_transpose, ops.batch_norm)
     if not layer or layer.call[name] or layer.call["bias"] or not _is_by_channel(vector, y, known):
         return None
-    return _channels_last(layer.op(**layer.call.arguments | {name: vector})) if known.is_private(y) else None
+    return (
+        _channels_last(layer.op(**layer.call.arguments | {name: vector}))
+        if known.is_private(y)
+        else None
+    )
 
 
-def _unpermuted(node: Node, known: Rewriter) -> dict:
+def _unpermuted(node: Node, known: Rewriter) -> dict[str, Any]:
     """Return a call's arguments, with their channels first."""
     rank = node.operands[0].ndim if node.op in REDUCTIONS else node.tensors[0].ndim
     rules.require(rank > 2 and not known.ops.isdisjoint(_WINDOWED), "is no image")

@@ -85,8 +85,11 @@ def _select(which: Abstract, first: Abstract, *others: Abstract, **_: Any) -> Ab
 
 @translates("round")
 def _round(x: Abstract, rounding_method: Any, **_: Any) -> Abstract:
-    refuse(rounding_method != lax.RoundingMethod.TO_NEAREST_EVEN, "with ties away from zero")
-    return ops.round_(x)
+    if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return ops.round_(x)
+    whole = ops.floor(size := ops.absolute(x))
+    is_nearer_the_next = ops.greater_equal(ops.subtract(size, whole), 0.5)
+    return ops.multiply(ops.sign(x), ops.where(is_nearer_the_next, ops.add(whole, 1), whole))
 
 
 @translates("top_k")
@@ -101,5 +104,3 @@ def _sort(*operands: Abstract, dimension: int, num_keys: int, **_: Any) -> list[
     keys, *others = operands
     order = ops.argsort(keys, dimension) if others else None
     return [ops.sort(keys, dimension), *(ops.take_along(x, order, axis=dimension) for x in others)]
-
-

@@ -71,12 +71,16 @@ def _trace(
     model: JaxModel, samples: Samples, free: Mapping[Axis, str], limits: Mapping[str, int]
 ) -> Trace:
     variables = {name: sizes.variable(name) for name in free.values()}
-    caps = [(sizes.minimum(variables[name], most), variables[name]) for name, most in limits.items()]
+    caps = [
+        (sizes.minimum(variables[name], most), variables[name]) for name, most in limits.items()
+    ]
     symbols = Symbols(list(variables.values()), caps)
     inputs = {
         name: TensorType(
             x.dtype,
-            tuple(variables.get(free.get(Axis(name, n), ""), size) for n, size in enumerate(x.shape)),
+            tuple(
+                variables.get(free.get(Axis(name, n), ""), size) for n, size in enumerate(x.shape)
+            ),
         )
         for name, x in samples.items()
     }

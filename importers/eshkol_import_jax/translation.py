@@ -105,7 +105,12 @@ class Translation(Lowering):
         return None if None in numbers else [op(x, *numbers)]
 
     def _scan(
-        self, operands: list[Abstract], jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, **given: Any
+        self,
+        operands: list[Abstract],
+        jaxpr: ClosedJaxpr,
+        num_consts: int,
+        num_carry: int,
+        **given: Any,
     ) -> list[Abstract]:
         shared, states = operands[:num_consts], operands[num_consts : num_consts + num_carry]
         sequences = operands[num_consts + num_carry :]

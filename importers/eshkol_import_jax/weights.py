@@ -31,12 +31,14 @@ def store(
         role = model.role_of(outside) if dtypes.is_float(array.dtype) else "constant"
         stored.append(value := Abstract(array.dtype, array.shape))
         graph.weights[value] = Weight(names[outside], array, role)
-    return stored, {name: outside for outside, name in names.items()}
+    return stored, {name: outside or name for outside, name in names.items()}
 
 
 def forget_unused_constants(graph: Graph) -> None:
     users = graph.users()
-    for value in [x for x, each in graph.weights.items() if each.role == "constant" and not users[x]]:
+    for value in [
+        x for x, each in graph.weights.items() if each.role == "constant" and not users[x]
+    ]:
         del graph.weights[value]
 
 

@@ -56,8 +56,12 @@ def blaming_pytorch(subject: str, code: str, hint: str | None = None) -> Iterato
 
 def inputs_of(program: Any) -> dict[str, Any]:
     """Return the tensors, with their symbolic sizes, that a program was traced on."""
-    values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-    given = (x.arg.name for x in program.graph_signature.input_specs if x.kind == InputKind.USER_INPUT)
+    values = {
+        node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")
+    }
+    given = (
+        x.arg.name for x in program.graph_signature.input_specs if x.kind == InputKind.USER_INPUT
+    )
     return {name: values[name] for name in given if isinstance(values.get(name), torch.Tensor)}
 
 

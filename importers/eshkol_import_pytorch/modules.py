@@ -14,7 +14,15 @@ from eshkol_import_pytorch.conversion import blaming_pytorch, convert, inputs_of
 from eshkol_import_pytorch.programs import LEAST, free_sizes, limits_of
 from eshkol_lang.errors import EshkolError
 from eshkol_port.model.port import Port
-from eshkol_port.porting.free_axes import Axis, Samples, Traced, name_for, port_freely, resized, without
+from eshkol_port.porting.free_axes import (
+    Axis,
+    Samples,
+    Traced,
+    name_for,
+    port_freely,
+    resized,
+    without,
+)
 from eshkol_references.calling import goes_by_name
 from eshkol_references.pytorch import as_tensor, evaluating
 from eshkol_references.samples import named_samples

@@ -34,7 +34,9 @@ def port_program(program: Any, title: str, *, has_samples: bool) -> Port:
             " to free it, give torch.export.export dynamic_shapes"
         )
     if conditions := [*_conditions(limits)]:
-        notes.append(f"the program is only for {listing(conditions)}, which the port does not check")
+        notes.append(
+            f"the program is only for {listing(conditions)}, which the port does not check"
+        )
     return replace(port, notes=(*port.notes, *notes))
 
 

@@ -57,6 +57,4 @@ def blaming(name: str, code: str = "reference") -> Iterator[None]:
         raise
     except Exception as error:  # It is the user's code, and may raise anything.
         first_line = str(error).strip().partition("\n")[0]
-        raise EshkolError(
-            code, f"{name} raises {type(error).__name__}: {first_line}"
-        ) from None
+        raise EshkolError(code, f"{name} raises {type(error).__name__}: {first_line}") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class JaxModel:
     after `skipped` other parameters.
 
     `role_of` tells a leaf's role from its name. In Linen, that name starts with a collection's.
+    `written` names the state that calls have assigned to so far, which no later call sees.
     """
 
     title: str
@@ -32,6 +33,7 @@ class JaxModel:
     skipped: int = 0
     role_of: Callable[[str], str] = lambda _: "trained"
     has_collections: bool = False
+    written: Collection[str] = ()
 
     @property
     def leaves(self) -> dict[str, Any]:
@@ -68,13 +70,25 @@ def _of_nnx(module: Any, nnx: Any) -> JaxModel:
     layout, state = nnx.split(copy)
     kinds = {"trained": nnx.Param, "statistic": nnx.BatchStat}
     roles = {name: role for role in kinds for name in _by_name(nnx.state(copy, kinds[role]))}
+    written: set[str] = set()
+
+    def kept_by(merged: Any) -> dict[str, Any]:
+        return _by_name(nnx.state(merged, nnx.Not(nnx.Any(nnx.Param, nnx.RngState))))
+
+    def apply(state: Any, inputs: Arrays) -> Any:
+        before = kept_by(merged := nnx.merge(layout, state, copy=True))
+        result, after = call(merged, module, inputs), kept_by(merged)
+        written.update(name for name, x in before.items() if after.get(name) is not x)
+        return result
+
     return JaxModel(
         title := type(module).__name__,
         f"the Flax module {title}",
         module,
-        lambda state, inputs: call(nnx.merge(layout, state, copy=True), module, inputs),
+        apply,
         state,
         role_of=lambda name: roles.get(name, "constant"),
+        written=written,
     )
 
 

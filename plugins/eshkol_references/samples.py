@@ -26,7 +26,8 @@ def named_samples(inputs: Any, name: str, like: Any, skipped: int = 0) -> dict[s
         inputs = dict(zip(ordered, arrays, strict=False))
     elif not (goes_by_name(like, inputs) or inputs.keys().isdisjoint(known)):
         # In order, they would go to parameters that they were not meant for.
-        if unknown := [str(each) for each in inputs if each not in known]:
+        unknown = [str(each) for each in inputs if each not in known]
+        if unknown:
             hint = did_you_mean(unknown[0], known) or f"its inputs: {listing(known)}"
             raise EshkolError("input", f"{name} has no input {listing(unknown)}", hint=hint)
     return {str(key): _sample(f"the sample {key}", value) for key, value in inputs.items()}

@@ -129,7 +129,7 @@ def _padded(batch, length):
 
 INPUTS = {
     Mlp: lambda batch, _: {"x": floats(batch, 6)},
-    Cnn: lambda batch, length: {"image": floats(batch, length + 8, 12, 3)},
+    Cnn: lambda batch, _: {"image": floats(batch, 16, 16, 3)},
     Transformer: lambda batch, length: {"ids": tokens(batch, length)},
     Recurrent: lambda batch, length: {"x": floats(batch, length, 6)},
     LinenCnn: lambda batch, _: {"image": floats(batch, 8, 8, 3)},

@@ -60,7 +60,9 @@ class Transformer(nn.Module):
 class Encoder(nn.Module):
     def __init__(self):
         super().__init__()
-        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2)
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2
+        )
 
     def forward(self, x):
         return self.encoder(x)
@@ -90,7 +92,7 @@ def _sequence(batch, length):
 
 INPUTS = {
     Mlp: lambda batch, _: {"x": torch.randn(batch, 6)},
-    Cnn: lambda batch, length: {"image": torch.randn(batch, 3, length + 8, 12)},
+    Cnn: lambda batch, _: {"image": torch.randn(batch, 3, 12, 12)},
     Transformer: lambda batch, length: {"ids": torch.randint(20, (batch, length))},
     **dict.fromkeys([Encoder, Lstm, Gru], _sequence),
 }

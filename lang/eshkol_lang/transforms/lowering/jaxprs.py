@@ -27,6 +27,13 @@ CALLS = {
 }
 
 
+def _plain(setting: Any) -> Any:
+    """`vmap` leaves NumPy's integers among a primitive's parameters."""
+    if type(setting) in (tuple, list):
+        return tuple(map(_plain, setting))
+    return int(setting) if isinstance(setting, np.integer) else setting
+
+
 class Lowering:
     """It is for export. An importer, which meets any jaxpr, overrides some of its methods."""
 
@@ -74,7 +81,9 @@ class Lowering:
     ) -> list[Any]:
         aval: Any = equation.outvars[0].aval
         result = TensorType(aval.dtype, self.symbols.from_jax(aval.shape))
-        settings = {key: self.symbols.from_jax(value) for key, value in equation.params.items()}
+        settings = {
+            key: self.symbols.from_jax(_plain(value)) for key, value in equation.params.items()
+        }
         made = lowering(*operands, result=result, **settings)
         return made if equation.primitive.multiple_results else [made]
 
