@@ -80,9 +80,11 @@ def _plain_gather(x: Abstract, indices: Abstract, window: Shape, numbers: Any, m
         fits = all(_is_from_an_end(at, window[n], x.shape[n]) for n, at in starts.items())
         if fits and mode != GatherScatterMode.CLIP:
             return _sliced(x, starts, window, numbers.collapsed_slice_dims)
-    axis, *others = numbers.start_index_map or (None,)
+    if len(numbers.start_index_map) != 1:
+        return None
+    (axis,) = numbers.start_index_map
     whole = tuple(1 if n == axis else size for n, size in enumerate(x.shape))
-    if others or numbers.collapsed_slice_dims != (axis,) or window != whole:
+    if numbers.collapsed_slice_dims != (axis,) or window != whole:
         return None
     rows = None if mode == GatherScatterMode.CLIP else _as_written(indices, x.shape[axis])
     rows = rows or _in_range(indices, [x.shape[axis] - 1], mode)

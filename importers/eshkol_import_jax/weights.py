@@ -58,7 +58,7 @@ def _linen_names(leaves: Collection[str]) -> dict[str, str]:
 
 
 def _listed(paths: list[str]) -> dict[str, str]:
-    inside = defaultdict(list)
+    inside = defaultdict[str, list[str]](list)
     for path in paths:
         head, _, rest = path.partition(".")
         inside[head] += [rest] if rest else []

@@ -84,11 +84,16 @@ def convert(
         value.name = name
         value.shape = ir.Shape([free.get(Axis(name, n), size) for n, size in enumerate(shape)])
     _name_tied_weights(graph, program)
-    _name_outputs(graph, output_names(_places(program), title))
+    outputs = _name_outputs(graph, output_names(_places(program), title))
     NameFixPass()(model)
     model.metadata_props[DISTINCT_WEIGHTS] = "yes"
     port = _by_way_of_a_file(converted, title)
-    provenance = replace(port.provenance, original=Original("pytorch"), largest_sizes=largest)
+    provenance = replace(
+        port.provenance,
+        original=Original("pytorch"),
+        outputs={inside: outputs[name] for inside, name in port.provenance.outputs.items()},
+        largest_sizes=largest,
+    )
     return replace(port, provenance=provenance)
 
 
@@ -108,16 +113,25 @@ def _places(program: Any) -> list[str]:
     return list(named(program.call_spec.out_spec.unflatten(own)))
 
 
-def _name_outputs(graph: ir.Graph, names: list[str]) -> None:
-    """Each is a value of its own, since one tensor may be returned twice, or be an input."""
+def _name_outputs(graph: ir.Graph, names: list[str]) -> dict[str, str]:
+    """Return the names by those in the graph, where none may be that of an input or a weight.
+
+    Each output becomes a value of its own, since one tensor may be returned twice.
+    """
     if len(names) != len(graph.outputs):
         raise EshkolError("unsupported", "an output that is not a tensor cannot be ported")
-    for position, name in enumerate(names):
+    taken, found = {*graph.initializers, *(x.name for x in graph.inputs)}, dict[str, str]()
+    for position, wanted in enumerate(names):
+        name = wanted
+        while name in taken or name in found:
+            name += "_out"
+        found[name] = wanted
         graph.append(copy := ir.node("Identity", [graph.outputs[position]]))
         result, given = copy.outputs[0], copy.inputs[0]
         assert given
         result.name, result.type, result.shape = name, given.type, None
         graph.outputs[position] = result
+    return found
 
 
 def _name_tied_weights(graph: ir.Graph, program: Any) -> None:

@@ -13,6 +13,7 @@ import torch
 from eshkol_import_pytorch.conversion import blaming_pytorch, convert, inputs_of
 from eshkol_import_pytorch.programs import LEAST, free_sizes, limits_of
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.tensors import dtypes
 from eshkol_port.model.port import Port
 from eshkol_port.porting.free_axes import (
     Axis,
@@ -28,11 +29,15 @@ from eshkol_references.pytorch import as_tensor, evaluating
 from eshkol_references.samples import named_samples
 
 _PYTORCH = Path(torch.__file__).parent
+_TRACING_HINT = "it must run on the samples, branch on no tensor, and return no cache object"
 _NEEDED = "the module needs that size"
 
 
 def port_module(module: Any, inputs: Any) -> Port:
     samples = named_samples(inputs, f"the module {type(module).__name__}", module.forward)
+    if {x.dtype for x in module.parameters() if x.is_floating_point()} == {torch.float32}:
+        # NumPy makes float64 unasked, and tracing would not object to the mixture.
+        samples |= {n: x.astype(dtypes.F32) for n, x in samples.items() if x.dtype == dtypes.F64}
     return port_freely(module, samples, partial(_trace, module, samples))
 
 
@@ -72,7 +77,11 @@ def _export(module: Any, samples: Samples, free: Collection[Axis]) -> Any:
     by_name = goes_by_name(module.forward, tensors)
     arguments = ((), tensors) if by_name else (tuple(tensors.values()), {})
     subject = f"torch.export cannot trace {type(module).__name__}"
-    with blaming_pytorch(subject, "import"), evaluating(module), _recurrences_as_loops():
+    with (
+        blaming_pytorch(subject, "import", _TRACING_HINT),
+        evaluating(module),
+        _recurrences_as_loops(),
+    ):
         return torch.export.export(module, *arguments, dynamic_shapes=shapes, strict=False)
 
 
@@ -98,7 +107,7 @@ def _tested_by_its_code(
     if not formulas:
         return {}
     sizes = next(iter(inputs_of(program).values())).fake_mode.shape_env
-    reasons = {}
+    reasons: dict[Axis, str] = {}
     for guard in sizes.guards:
         test, frame = sizes.replace(guard.expr), guard.sloc.framework_loc
         axes = [x for x, formula in formulas.items() if formula.free_symbols & test.free_symbols]

@@ -108,6 +108,15 @@ def test_what_a_port_cannot_do_is_refused(torch):
 
 
 @exhaustive
+def test_samples_may_be_float64_and_an_output_may_be_named_as_an_input(torch):
+    module = module_of(torch, lambda self, x: {"x": self.layer(x), "same": x})
+    module.layer = torch.nn.Linear(3, 2)
+    model = import_model(module, inputs=np.ones((2, 3)))
+    assert list(model({"x": torch.ones(4, 3)})) == ["x", "same"]
+    assert verify(model, module).verdict == "pass"
+
+
+@exhaustive
 def test_weights_that_are_each_others_transpose_stay_apart(torch):
     module = torch.nn.Sequential(torch.nn.Linear(6, 4), torch.nn.Linear(4, 6))
     module[1].weight.data = module[0].weight.data.T.clone()

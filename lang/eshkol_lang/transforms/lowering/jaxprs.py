@@ -54,7 +54,8 @@ class Lowering:
                 live.update(v for v in equation.invars if not isinstance(v, Literal))
 
         def read(v: Any) -> Any:
-            return self.constant(v.val, v.aval.dtype) if isinstance(v, Literal) else values.get(v)
+            is_literal = isinstance(v, Literal)
+            return self.constant(v.val, v.aval.dtype) if is_literal else values.get(v)
 
         for equation in body.eqns:
             if any(used := [v in live for v in equation.outvars]):
