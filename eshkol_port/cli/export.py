@@ -31,14 +31,24 @@ def export(
     portable: Annotated[
         bool, flag("--portable", "Write a folder for the public Eshkol compiler.")
     ] = False,
+    like: Annotated[
+        str | None,
+        typer.Option(metavar="CHECKPOINT", help="Name and orient the tensors as this one does."),
+    ] = None,
     verify: Annotated[bool, flag("--verify", "Write it only if it matches the model.")] = False,
     inputs: Inputs = None,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
-    """Write a model, as its source now defines it, in another format."""
+    """Write a model, as its source now defines it, in another format.
+
+    Example: eshkol-port export tuned -o tuned.onnx --verify
+    """
     if inputs and not verify:
         raise EshkolError("usage", "--inputs is only for --verify")
+    if like is not None and verify:
+        message = "--verify cannot check --like, whose output has no computation"
+        raise EshkolError("usage", message, hint="load it in its framework, and compare there")
     model = open_checked(folder, allow, for_every_size=True)
     if verify:
         from eshkol_port.verification.round_trip import export_portable_verified, export_verified
@@ -53,7 +63,12 @@ def export(
             raise typer.Exit(FAILED)
     else:
         with quietly():
-            has_source = model._export(output, opset, force, portable)
+            if like is None:
+                has_source, notes = model._export(output, opset, force, portable), []
+            else:
+                has_source, notes = False, model._export_like(output, like, opset, force, portable)
+        for text in notes:
+            note(text)
         if not has_source:
             note(f"{output} holds the weights, but not model.esk or any edit of it")
     show(f"Wrote {output}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
@@ -48,6 +49,11 @@ def load(path: StrPath, *, allow: Collection[str] = ()) -> Model:
 def require_model(model: Any) -> None:
     hint = "get one from eshkol_port.load or eshkol_port.import_model"
     require(isinstance(model, Model), "the model", "a Model", model, hint)
+
+
+def _warn(notes: list[str]) -> None:
+    if notes:
+        warnings.warn("\n".join(notes), stacklevel=3)
 
 
 def _as_numpy(output: Any) -> Any:
@@ -162,6 +168,17 @@ class Model:
             }
         return model
 
+    def with_weights(self, checkpoint: StrPath) -> Model:
+        """Return this model with the values in a safetensors file, an index of shards or a folder.
+
+        A warning lists what was left over on either side.
+        """
+        from eshkol_port.checkpoints.transfer import with_weights
+
+        model, notes = with_weights(self, checkpoint)
+        _warn(notes)
+        return model
+
     def save(self, path: StrPath, *, force: bool = False) -> None:
         """Write a model folder. With `force`, replace the model that is there."""
         folder.write_folder(self._port(), as_path("the folder", path), force=force)
@@ -180,12 +197,30 @@ class Model:
         opset: int | None = None,
         force: bool = False,
         portable: bool = False,
+        like: StrPath | None = None,
     ) -> None:
         """Write the model in the format that the suffix of `path` names.
 
-        With `portable`, write a folder of source and weights for the public Eshkol compiler.
+        With `portable`, write a folder of source and weights for the public Eshkol compiler. With
+        `like`, write the tensors of that checkpoint, as it names, orients and types them. A warning
+        then lists what was left over on either side.
         """
-        self._export(as_path("the output", path), opset, force, portable)
+        path = as_path("the output", path)
+        if like is None:
+            self._export(path, opset, force, portable)
+        else:
+            _warn(self._export_like(path, like, opset, force, portable))
+
+    def _export_like(
+        self, path: Path, like: StrPath, opset: int | None, force: bool, portable: bool
+    ) -> list[str]:
+        """Return the notes."""
+        from eshkol_port.checkpoints.transfer import export_like
+
+        if portable or opset is not None:
+            other = "--portable" if portable else "--opset"
+            raise EshkolError("usage", f"--like writes safetensors, and so cannot go with {other}")
+        return export_like(self, path, like, force=force)
 
     def _export(self, path: Path, opset: int | None, force: bool, portable: bool = False) -> bool:
         """Return whether the source went along."""

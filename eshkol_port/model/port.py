@@ -10,6 +10,8 @@ from typing import Any
 from eshkol_lang.errors import EshkolError
 
 SOURCE_FILE = "model.esk"
+CHECKPOINT_KEY = "eshkol.checkpoint"
+"""The key, in a model's metadata, of the name of the checkpoint whose weights it was given."""
 
 
 class Blocked(EshkolError):

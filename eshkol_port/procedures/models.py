@@ -56,6 +56,14 @@ def model_of(procedure: Any) -> Model | None:
     return model.with_params({path: arrays[path] for path in model._trained()})
 
 
+def loaded_model(name: str, procedure: Any) -> Model:
+    """Return the model that the procedure `name` was given, or refuse it."""
+    if (model := model_of(procedure)) is None:
+        message = f"{name} needs a model that was loaded, got {mention(procedure)}"
+        raise EshkolError("wrong-type", message, hint="get one from load-model or import-onnx")
+    return model
+
+
 def assign_weights(procedure: Any, model: Model) -> None:
     """Make the loaded model `procedure` be `model`, which differs only in its numbers."""
     weights = procedure.settings[1]

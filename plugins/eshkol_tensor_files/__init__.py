@@ -18,6 +18,7 @@ def register(registry: Registry) -> None:
         )
     target = "eshkol_tensor_files.ports:read_safetensors"
     registry.importer("weights", target, suffixes=[".safetensors"])
+    registry.command("load-weights", "eshkol_tensor_files.command:load_weights")
     registry.module(
         "eshkol/tensor-files",
         "eshkol_tensor_files.procedures:module",
