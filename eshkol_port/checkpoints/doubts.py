@@ -143,4 +143,4 @@ def _is_known_to_differ(matching: Matching, path: str) -> bool:
     distances = [matching.distance(x, name) for x, name in pairs if x is not None and x.ndim > 1]
     own = [matching.distance(before, name) for name in lookalikes(matching, path)]
     is_related = max(distances, default=np.inf) < likeness.NEAR
-    return is_related and likeness.NEAR < min(own) and max(own) < np.inf
+    return is_related and min(own) > likeness.NEAR and max(own) < np.inf

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from eshkol_lang import ops
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
+from eshkol_port import registry
 from eshkol_port.checkpoints.likeness import Order
 from eshkol_port.files import identify
-from eshkol_port.model.importing import import_model
 from eshkol_port.model.model import Model
 from eshkol_port.model.port import Outside
 from eshkol_port.porting.paths import made_up
@@ -75,19 +77,23 @@ class Evidence:
         return np.asarray(before) if fits else None
 
     @cached_property
-    def _imported(self) -> dict[str, Any]:
+    def _imported(self) -> Mapping[str, Any]:
+        """A folder names its own original. So an importer that may unpickle it is not asked."""
         original = self._model._provenance.original
         if original is None or original.path is None or not original.path.is_file():
             return {}
-        options = {name: name in original.options for name in ("exact", "dequantize")}
         try:
-            if identify.sha256(original.path) != original.sha256:
+            importer = registry.installed().find("importer", original.format)
+            if importer.accepts or identify.sha256(original.path) != original.sha256:
                 return {}
-            again = import_model(original.path, format=original.format, **options)  # type: ignore[arg-type]
+            read = importer.load()
+            taken = inspect.signature(read).parameters.keys() & original.options
+            with jax.enable_x64(True):
+                port = read(original.path, **dict.fromkeys(taken, True))
         except (EshkolError, OSError):
             return {}
-        now = again._provenance.original
-        return again._weights if now and now.data_sha256 == original.data_sha256 else {}
+        now = port.provenance.original or original
+        return port.weights if now.data_sha256 == original.data_sha256 else {}
 
     @cached_property
     def _readers(self) -> dict[str, frozenset[Any]]:

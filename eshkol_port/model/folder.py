@@ -18,6 +18,7 @@ from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provena
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "weights.safetensors"
 PROVENANCE_FILE = "model.json"
+MODEL_FILES = SOURCE_FILE, WEIGHTS_FILE, PROVENANCE_FILE
 
 
 def is_model_folder(folder: Path) -> bool:
@@ -40,7 +41,7 @@ def read_folder(folder: Path, read: Callable[[Path], Mapping[str, Any]] = read_s
                 "folder", message, hint=f"eshkol-port import {folder} -o DIR makes one"
             )
         raise EshkolError("folder", f"there is no folder {folder}", hint="check the path")
-    for name in (SOURCE_FILE, WEIGHTS_FILE, PROVENANCE_FILE):
+    for name in MODEL_FILES:
         if not (folder / name).is_file():
             raise EshkolError("folder", f"{folder} is not a whole model folder: it has no {name}")
     provenance = _read_provenance(folder)

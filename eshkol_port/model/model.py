@@ -51,7 +51,7 @@ def require_model(model: Any) -> None:
     require(isinstance(model, Model), "the model", "a Model", model, hint)
 
 
-def _warn(notes: list[str]) -> None:
+def warn(notes: list[str]) -> None:
     if notes:
         warnings.warn("\n".join(notes), stacklevel=3)
 
@@ -176,7 +176,7 @@ class Model:
         from eshkol_port.checkpoints.transfer import with_weights
 
         model, notes = with_weights(self, checkpoint)
-        _warn(notes)
+        warn(notes)
         return model
 
     def save(self, path: StrPath, *, force: bool = False) -> None:
@@ -209,7 +209,7 @@ class Model:
         if like is None:
             self._export(path, opset, force, portable)
         else:
-            _warn(self._export_like(path, like, opset, force, portable))
+            warn(self._export_like(path, like, opset, force, portable))
 
     def _export_like(
         self, path: Path, like: StrPath, opset: int | None, force: bool, portable: bool
