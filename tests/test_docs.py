@@ -16,6 +16,7 @@ from eshkol_lang.syntax.writer import write
 from eshkol_onnx_ops import manual
 from eshkol_port import registry
 from eshkol_qllm import new_model
+from support.stand_in_hub import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,6 +33,19 @@ def run_scheme(text):
             assert write(value) == claim[1], form.span.text
 
 
+@pytest.fixture
+def surroundings(page, tiny, tmp_path):
+    """The page on the hub pushes, and so it gets a stand-in."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    if page.name != "hub.md":
+        yield
+        return
+    with serving(tmp_path / "hub") as hub:
+        hub.add("acme/classifier", {"onnx/model.onnx": (tmp_path / "tiny.onnx").read_bytes()})
+        yield
+
+
+@pytest.mark.usefixtures("surroundings")
 @pytest.mark.parametrize(
     "page", [pytest.param(p, id=p.name, marks=[pytest.mark.full] * (p.name in SLOW)) for p in PAGES]
 )
@@ -43,14 +57,17 @@ def test_the_examples_run(page, cli, tiny, evaluate):
     new_model(sizes | {"num_heads": 1, "num_layers": 1}).export("qllm.safetensors")
     np.savez("tokens.npz", input_ids=data["input_ids"] % 6, target=data["input_ids"] % 5)
     for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        text = text.replace("\\\n", "") if language == "sh" else text
         if language == "python":
             exec(compile(text, page.name, "exec", dont_inherit=True), {})
-        elif named := re.match(r"(?:#|/\*|;;) (\w+\.(?:toml|c|esk))\b", text):
+        elif named := re.match(r"(?:#|/\*|;;) ([\w/]+\.(?:toml|c|esk))\b", text):
             Path(named[1]).write_text(text, "utf-8")
         elif language == "scheme":
             run_scheme(text)
         elif shown := re.match(r"\$ eshkol-port (.*)\n", text):
             assert cli(shown[1]).out == text[shown.end() :]
+        for old, new in re.findall(r"^mv (\S+) (\S+)$", text, re.MULTILINE):
+            Path(old).rename(new)
         for line in re.findall(r"^(?:cc |\./example).*", text, re.MULTILINE):
             if not shutil.which("cc"):
                 pytest.skip("needs a C compiler, cc")
