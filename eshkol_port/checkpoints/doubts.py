@@ -56,13 +56,25 @@ def check_values(matching: Matching, orders: Mapping[Pair, likeness.Order]) -> N
 
 def lookalikes(matching: Matching, path: str) -> list[str]:
     """Return the spare tensors that a weight may be, or may have been computed from."""
-    size, module = matching.ours.weights[path].size, module_of(matching.renaming(path))
+    size, home = matching.ours.weights[path].size, _home(matching, path)
     return [
         name
         for name in matching.spare
         if dtypes.is_float((theirs := matching.theirs[name]).dtype) or theirs.dtype.itemsize == 1
-        if theirs.size == size or (module and name.startswith(module))
+        if theirs.size == size or (home is not None and name.startswith(home))
     ]
+
+
+def _home(matching: Matching, path: str) -> str | None:
+    """Return the module whose tensors, of any size, may have gone into a weight.
+
+    A nameless one's path is only a guess. Unless it is a plain layer's, it may be made of anything,
+    as an LSTM's is of its gates.
+    """
+    ours, name = matching.ours, matching.renaming(path)
+    if path not in ours.anonymous or ours.is_constant(path):
+        return module_of(name) or None
+    return name.partition(".")[0] if ours.is_layer_matrix(path) else ""
 
 
 def _refusal(message: str, hint: str) -> EshkolError:

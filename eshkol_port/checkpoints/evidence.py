@@ -58,12 +58,16 @@ class Evidence:
         readers = self._readers.get(path, frozenset())
         return ops.gather in readers and len(readers) > 1
 
+    def is_layer_matrix(self, path: str) -> bool:
+        return self._readers.get(path) == {(ops.matmul, 1)}
+
     def is_setting(self, path: str) -> bool:
-        """Return whether it is a mask, an index or the like, which no one has learned."""
+        """Return whether it is a mask or an index, and neither numbers nor their codes."""
         dtype = self.weights[path].dtype
-        if dtypes.is_float(dtype):
-            return path in self.anonymous and self._model._plain_roles[path] == "constant"
-        return dtype.itemsize > 1 or dtype == dtypes.BOOL
+        return not dtypes.is_float(dtype) and (dtype.itemsize > 1 or dtype == dtypes.BOOL)
+
+    def is_constant(self, path: str) -> bool:
+        return self._model._plain_roles[path] == "constant"
 
     def values(self, path: str) -> Iterator[np.ndarray]:
         """Yield a weight as it is, and then, which is slow, as it was when it was imported."""

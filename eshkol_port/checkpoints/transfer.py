@@ -47,7 +47,7 @@ def with_weights(model: Model, place: Any) -> tuple[Model, list[str]]:
     changed, before = copy.copy(model), model._provenance
     with jax.enable_x64(True):
         changed._weights = model._weights | {
-            path: jax.device_put(array) for path, array in (loaded | fresh).items()
+            path: _placed_as(model._weights[path], x) for path, x in (loaded | fresh).items()
         }
     metadata = {**before.metadata, CHECKPOINT_KEY: title}
     changed._provenance = replace(before, metadata=metadata, trained_steps=0)
@@ -81,6 +81,10 @@ def export_like(model: Model, target: Path, place: Any, *, force: bool) -> list[
         *_listed(f"NOT written, because {title} has no place for them", matching.unplaced),
         *_resemblances(matching),
     ]
+
+
+def _placed_as(old: jax.Array, array: np.ndarray) -> jax.Array:
+    return jax.device_put(array, old.sharding if old.committed else None)
 
 
 def _base_of(factor: str) -> str:

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 import eshkol_port
 from eshkol_port import EshkolError
-from support.models import handwritten, normal, parse, port
+from support.models import edit, handwritten, normal, parse, port
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -164,6 +164,30 @@ def test_a_missed_match_is_not_covered_by_the_old_tensor():
     odd = {name.replace("net.fc1", "last"): x for name, x in state(seed=1).items()}
     with pytest.raises(EshkolError, match=r"net\.fc1\.weight \(last\.weight\)"):
         exported(ported(state(), "gemm"), odd)
+
+
+def test_a_weight_that_the_exporter_joined_from_others_is_refused():
+    parts = {"rnn.bias_ih": normal(4), "rnn.bias_hh": normal(4, seed=1)}
+    text = "(float[n,8] x) => (float[n,8] y) { h = Mul(x, scale) y = Add(h, val_7) }"
+    model = port(parse(text, scale=normal(8), val_7=np.hstack([*parts.values()])), Path())
+    with pytest.raises(EshkolError, match=r"rnn\.bias_hh, rnn\.bias_ih"):
+        exported(model, parts | {"scale": normal(8)})
+
+
+def test_a_frozen_table_that_lost_its_name_is_loaded_or_refused(tmp_path):
+    text = "(float[3,8] x) => (float[3,8] y) { h = Mul(x, scale) y = Add(h, val_7) }"
+    (path,) = port(parse(text, scale=normal(8), val_7=X), tmp_path)._provenance.weights
+    edit(
+        tmp_path / "port", "(provide forward)", f"(provide forward) (weight {path} :role constant)"
+    )
+    model, checkpoint = (
+        eshkol_port.load("port"),
+        {"scale": normal(8), "positions": X + 0.1 * X[::-1]},
+    )
+    loaded = model.with_weights(saved(checkpoint))
+    assert_array_equal(loaded({"x": 0 * X})["y"], checkpoint["positions"])
+    with pytest.raises(EshkolError, match="positions"):
+        model.with_weights(saved(checkpoint | {"positions": X[::-1]}))
 
 
 def test_a_head_that_is_known_to_be_another_is_listed():

@@ -14,7 +14,12 @@ from support.models import normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-REFUSED = {"resnet-50": "folded"}
+# These exporters fold batch norms, reorder an LSTM's gates, and resample a table of positions.
+REFUSED = {
+    **{("resnet-50", way): "folded" for way in zoo_models.EXPORTERS},
+    **{("lstm-tagger", way): "resemble" for way in zoo_models.EXPORTERS},
+    ("dinov2-small", "torchscript"): "resemble",
+}
 SAMPLE = "distilgpt2", "torchscript"
 CASES = [
     pytest.param(
@@ -43,8 +48,8 @@ def test_weights_go_both_ways_or_are_refused(name, way, tmp_path):
     module = zoo_models.source_of(name, narrow=True)
     model = eshkol_port.import_model(zoo_models.export(name, module, way, tmp_path / "m.onnx"))
     save_model(module, base := tmp_path / "base.safetensors")
-    if name in REFUSED:
-        with pytest.raises(eshkol_port.EshkolError, match=REFUSED[name]):
+    if (name, way) in REFUSED:
+        with pytest.raises(eshkol_port.EshkolError, match=REFUSED[name, way]):
             model.export(tmp_path / "tuned.safetensors", like=base)
         return
     moved = jax.tree.map(lambda w: np.asarray(w) + 0.02 * normal(*w.shape), model.params)
@@ -53,7 +58,7 @@ def test_weights_go_both_ways_or_are_refused(name, way, tmp_path):
     assert_same_function(tuned, name, module)
 
     torch.manual_seed(1)
-    for weight in module.parameters():
+    for weight in filter(lambda weight: weight.requires_grad, module.parameters()):
         torch.nn.init.normal_(weight, std=0.2)
     save_model(module, other := tmp_path / "other.safetensors")
     assert_same_function(model.with_weights(other), name, module)
