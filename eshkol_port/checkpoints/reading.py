@@ -48,9 +48,11 @@ def shards_of(index: Path) -> dict[str, str]:
     identify.head_of(index)
     try:
         shards = dict(json.loads(index.read_bytes())["weight_map"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "it has no weight_map"
         hint = f"name a {_FILE} file, or the {_INDEX} file beside its shards"
-        raise EshkolError("file", f"{index} is not an index of shards", hint=hint) from None
+        message = f"{index} is not an index of shards: {cause}"
+        raise EshkolError("file", message, hint=hint) from None
     for file in shards.values():
         if not isinstance(file, str) or Path(file).name != file or not file.isprintable():
             message = f"{index} names the shard {file!r}, which is not a file beside it"
