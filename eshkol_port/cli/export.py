@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from json import loads
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +14,12 @@ from eshkol_port.cli.options import (
     Folder,
     Force,
     Inputs,
+    Json,
     flag,
     open_checked,
     read_inputs,
 )
-from eshkol_port.cli.terminal import FAILED, note, quietly, show
+from eshkol_port.cli.terminal import FAILED, note, show, show_result, working
 
 
 def export(
@@ -37,6 +39,7 @@ def export(
     ] = None,
     verify: Annotated[bool, flag("--verify", "Write it only if it matches the model.")] = False,
     inputs: Inputs = None,
+    json: Json = False,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
@@ -55,14 +58,17 @@ def export(
 
         write = export_portable_verified if portable else export_verified
         arrays = read_inputs(inputs, model) if inputs else None
-        with quietly():
+        with working("exporting"):
             report = write(model, output, opset, force, arrays)
-        show(str(report))
+        facts = {"verification": loads(report.to_json())}
+        if not json:
+            show(str(report))
         if not report.passed:
+            show_result(json, {"output": None, **facts})
             note(f"{output} was not written; without --verify it would be")
             raise typer.Exit(FAILED)
     else:
-        with quietly():
+        with working("exporting"):
             if like is None:
                 has_source, notes = model._export(output, opset, force, portable), []
             else:
@@ -71,4 +77,5 @@ def export(
             note(text)
         if not has_source:
             note(f"{output} holds the weights, but not model.esk or any edit of it")
-    show(f"Wrote {output}.")
+        facts = {"has_source": has_source, "notes": notes}
+    show_result(json, {"output": str(output), **facts}, f"Wrote {output}.")

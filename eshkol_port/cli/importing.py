@@ -9,12 +9,8 @@ import typer
 
 import eshkol_port
 from eshkol_lang.errors import counted, listing
-from eshkol_port.cli.options import (
-    Force,
-    Ops,
-    flag,
-)
-from eshkol_port.cli.terminal import note, show
+from eshkol_port.cli.options import Force, Json, Ops, flag
+from eshkol_port.cli.terminal import note, show_result, working
 
 if TYPE_CHECKING:
     from eshkol_port import Model
@@ -39,6 +35,7 @@ def import_(
         bool, flag("--dequantize", "For ONNX: float weights that train, and no rounding.")
     ] = False,
     ops: Ops = None,
+    json: Json = False,
     force: Force = False,
 ) -> None:
     """Port a model to a folder of Eshkol source and weights.
@@ -51,18 +48,24 @@ def import_(
 
     folder.check_target(output, force=force)
     samples = inputs and {name: x for name, x in read_npz(inputs).items() if name != "target"}
-    model = eshkol_port.import_model(
-        file, inputs=samples, format=format, exact=exact, dequantize=dequantize, ops=ops
-    )
-    model.save(output, force=force)
+    with working("importing"):
+        model = eshkol_port.import_model(
+            file, inputs=samples, format=format, exact=exact, dequantize=dequantize, ops=ops
+        )
+        model.save(output, force=force)
     for text in model._notes:
         note(text)
     _note_guesses(model)
     if python_files.is_named_by(file):
         note(f"to check the port, run eshkol-port verify {output} --against {file}")
     sizes = [array.size for array in model._trained().values()]
-    lines, weights = counted(model.source.count("\n"), "line"), counted(len(sizes), "tensor")
-    show(f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.")
+    count = model.source.count("\n")
+    lines, weights = counted(count, "line"), counted(len(sizes), "tensor")
+    show_result(
+        json,
+        {"output": str(output), "lines": count, "parameters": sum(sizes), "notes": model._notes},
+        f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.",
+    )
 
 
 def _note_guesses(model: Model) -> None:

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.graph import Graph
 from eshkol_port.files import output
 from eshkol_port.model.port import Outside, Provenance
 from eshkol_port.protocols import FolderExporter
-from eshkol_port.registry import Entry, Plugins
+from eshkol_port.registry import Plugins
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,6 @@ class Export:
                 raise EshkolError("weights", message, hint=hint)
             found[name] = array
         return found
-
-
-def exporter_for(path: Path, plugins: Plugins) -> Entry:
-    exporters = plugins.all("exporter")
-    for entry in exporters:
-        if path.suffix.lower() in entry.suffixes:
-            return plugins.find("exporter", entry.name)
-    suffixes = listing(suffix for entry in exporters for suffix in entry.suffixes)
-    raise EshkolError(
-        "output", f"no exporter writes {path.name}", hint=f"end it in one of {suffixes}"
-    )
 
 
 def portable_exporter(plugins: Plugins) -> FolderExporter:

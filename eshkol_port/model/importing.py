@@ -47,10 +47,12 @@ def import_model(
     options |= {} if inputs is None else {"inputs": inputs}
     if not isinstance(path, str | os.PathLike):
         return _of_object(path, format, options)
-    if python_files.is_named_by(path):
+    plugins = registry.installed()
+    may_run = format is None or may_hold_code(plugins.find("importer", format))
+    if may_run and python_files.is_named_by(path):
         return _of_object(python_files.load(path, "import"), format, options)
     # A fetcher that chooses among a stranger's files must not choose one that runs code.
-    importers = [x for x in registry.installed().all("importer") if not may_hold_code(x)]
+    importers = [x for x in plugins.all("importer") if not may_hold_code(x)]
     fetched = fetch("the model", path, suffixes=[x for each in importers for x in each.suffixes])
     if folder.is_model_folder(fetched.path):
         return _of_folder(fetched, [*options, *["from"] * bool(format)])
@@ -65,15 +67,11 @@ def may_hold_code(reader: Entry) -> bool:
 def _of_object(thing: Any, format: str | None, options: dict[str, Any]) -> Model:
     """The importer runs under the caller's x64 setting, on which a JAX function depends."""
     plugins = registry.installed()
-    offered = [plugins.find("importer", format)] if format else plugins.all("importer")
-    takers = [each for each in offered if each.accepts and each.accepts(thing)]
+    taker = plugins.find("importer", format) if format else plugins.for_object("importer", thing)
     wanted = f"one that the format {format} takes" if format else "a path, a module or a function"
-    require(takers, "the model", wanted, thing)
-    if takers[1:]:
-        claimants = " and ".join(f"{each.name} (of the plugin {each.plugin})" for each in takers)
-        message = f"the importers {claimants} both take a {type(thing).__name__}"
-        raise EshkolError("plugin", message, hint="choose one with --from, or format=")
-    return Model(_read(takers[0], thing, options))
+    require(taker and taker.accepts and taker.accepts(thing), "the model", wanted, thing)
+    assert taker
+    return Model(_read(taker, thing, options))
 
 
 def _of_file(fetched: Fetched, format: str | None, options: dict[str, Any]) -> Model:

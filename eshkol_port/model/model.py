@@ -30,7 +30,7 @@ from eshkol_port.model.adapters import Adapters, parted
 from eshkol_port.model.checking import equations_of
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
-from eshkol_port.model.export import Export, exported_folder, exporter_for, portable_exporter
+from eshkol_port.model.export import Export, exported_folder, portable_exporter
 from eshkol_port.model.inputs import as_numbers, prepare
 from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.precision import need_for_64_bits
@@ -229,7 +229,7 @@ class Model:
             writer = portable_exporter(registry.installed())
             with exported_folder(writer, self._as_export(opset), path, force=force):
                 return True
-        exporter, record = exporter_for(path, registry.installed()).load(), cache(self._record)
+        exporter, record = registry.installed().exporter_for(path).load(), cache(self._record)
         with output.new_file(path, force=force) as draft, jax.enable_x64(True):
             exporter(replace(self._as_export(opset), record=record), draft)
         return record.cache_info().misses > 0

@@ -13,20 +13,16 @@ from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import Library, Primitive
 from eshkol_lang.evaluator.scope import Restricted
 from eshkol_lang.library.standard import BuiltinModule
-from eshkol_lang.syntax.writer import mention
 from eshkol_port.model.model import Model
 from eshkol_port.procedures.crossing import plain, print_note
-from eshkol_port.procedures.models import as_procedure, assign_weights, model_of
+from eshkol_port.procedures.models import as_procedure, assign_weights, loaded_model
 
 library = Library()
 
 
 def _loaded(name: str, model: Any) -> Model:
     places.before_effect(name)
-    if (ported := model_of(model)) is None:
-        message = f"{name} needs a model that was loaded, got {mention(model)}"
-        raise EshkolError("wrong-type", message, hint="get one from load-model or import-onnx")
-    return ported
+    return loaded_model(name, model)
 
 
 @library.define("lora")

@@ -163,6 +163,10 @@ class _Checker:
             slope, claimed = runs.slope(direction, factors), along(self._ours.exact)
         except EshkolError as refusal:
             return check("not checked", note=refusal.message)
+        except TypeError as fault:
+            if "custom_vjp" not in str(fault):  # JAX has no class for this error.
+                raise
+            return check("not checked", note="an op with a custom_vjp has no forward mode")
         if not np.isfinite(slope):
             return check("fail", note="in forward mode the slope is not finite")
         error = abs(slope - claimed) / size

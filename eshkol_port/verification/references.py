@@ -42,12 +42,12 @@ def find(model: Model, against: Any, name: str | None, allow: Collection[str] = 
         against = python_files.load(against)
     if isinstance(against, Model):
         return OtherModel(against, "another model")
-    takers = (e.name for e in plugins.all("reference") if e.accepts and e.accepts(against))
-    if not (name := name or next(takers, None)):
+    taker = plugins.find("reference", name) if name else plugins.for_object("reference", against)
+    if taker is None:
         message = f"no reference takes an object of the type {type(against).__name__}"
         hint = "give a file, a model folder, a PyTorch or Flax module, or a function"
         raise EshkolError("reference", message, hint=hint)
-    return plugins.find("reference", name).load()(against)
+    return taker.load()(against)
 
 
 def _require_data(model: Model, path: Path, name: str | None, allow: Collection[str]) -> None:

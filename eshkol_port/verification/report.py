@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import asdict, dataclass
+from html import escape
 from typing import Any, Literal
 
 from eshkol_lang.errors import Span
@@ -117,6 +118,9 @@ class Report:
 
         summary = {"passed": self.passed, "verdict": self.verdict}
         return json.dumps(summary | asdict(self, dict_factory=fields), indent=2)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
 
     def to_html(self) -> str:
         """Return the report as one page, which needs no other file."""

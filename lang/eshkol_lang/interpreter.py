@@ -257,12 +257,19 @@ class Interpreter:
         module.adopt(included)
         return module, included
 
+    def _provides(self, home: str, name: str) -> bool:
+        """A plugin's module that cannot load must not hide the error that this is a hint for."""
+        try:
+            return name in self._builtin_exports(self._builtin(home))
+        except EshkolError:
+            return False
+
     def undefined(self, cell: Cell, span: Span | None) -> EshkolError:
         """Return the error for reading a variable that has no value."""
         name, module = cell.name, cell.module
         if module.own.get(name) is cell:
             return EshkolError("undefined", f"{name} is used before its definition", span=span)
-        homes = (m for m in self.builtin_names() if name in self._builtin_exports(self._builtin(m)))
+        homes = (home for home in self.builtin_names() if self._provides(home, name))
         if home := next(homes, None):
             hint: str | None = f"add (require {home})"
         else:

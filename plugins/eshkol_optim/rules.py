@@ -179,6 +179,9 @@ def adam(
     require_in_range({"beta1": b1, "beta2": b2, "eps": eps})
 
     def direct(space: Any, x: Array, slope: Array, count: Array, mean: Array, square: Array) -> Any:
+        if faithful and not hasattr(space, "faithful_gradient"):
+            message = f"qLLM's Adam is not defined on the manifold {type(space).__name__}"
+            raise EshkolError("usage", message, hint="use riemannian-adam")
         slope = (space.faithful_gradient if faithful else space.riemannian_gradient)(x, slope)
         speed = slope * slope if faithful else space.squared_speed(x, slope)
         mean, mean_share = _averaged(mean, slope, b1, count)

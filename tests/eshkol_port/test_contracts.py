@@ -154,6 +154,14 @@ def test_a_faulty_folder_exporter_fails(member, objection, site):
         testing.check_folder_exporter("f", import_model("m.acme"))
 
 
+def test_an_op_that_has_only_reverse_mode_is_verified(site):
+    site.copy(ACME / "acme")
+    text = (file := site.folder / "acme" / "parts.py").read_text().replace("m_jvp", "m_vjp")
+    rule = "defvjp(lambda x: (_norm(x), x), lambda x, g: (x * (g / _norm(x))[..., None],))"
+    file.write_text(text.replace("defjvps", f"{rule}  #"))
+    assert "has no forward mode" in str(testing.assert_gradients(import_model("m.acme")).checks)
+
+
 def test_what_is_not_installed_fails():
     with pytest.raises(AssertionError, match="is not installed"):
         testing.check_plugin("absent")
@@ -177,8 +185,6 @@ class TestTheBuiltInPlugins:
 
     @built_in("optimizer")
     def test_optimizers(self, name):
-        if name == "riemannian-adam-faithful":
-            pytest.xfail("it crashes on a manifold that has no faithful_gradient")
         testing.check_optimizer(name)
 
     @built_in("manifold")

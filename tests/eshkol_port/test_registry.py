@@ -10,7 +10,7 @@ import pytest
 
 from eshkol_lang.errors import Source
 from eshkol_lang.interpreter import Interpreter
-from eshkol_port import EshkolError, registry
+from eshkol_port import EshkolError, load, registry, verify
 from eshkol_port.manual.catalogue import Catalogue
 from support.plugins import site_in
 
@@ -108,6 +108,20 @@ def test_help_does_without_a_module_that_cannot_load(site, capsys):
     catalogue = Catalogue(Interpreter(registry.installed()).new_module(Source("<test>", "")))
     assert "(require eshkol/geometry)" in catalogue.help("poincare-ball")
     assert "absent_package" in capsys.readouterr().err
+
+
+def test_a_module_that_cannot_load_does_not_hide_a_misspelling(site):
+    site.add("bad", "registry.module('bad', 'absent_package:module')")
+    with pytest.raises(EshkolError, match="did you mean length"):
+        evaluate("(lenght [])")
+
+
+def test_export_and_verify_refuse_what_two_plugins_claim(site, cli, tiny):
+    claims = "registry.exporter('x', 'math:exp', suffixes=['.onnx'])\n"
+    site.add("rival", claims + "registry.reference('x', 'math:exp', accepts=callable)")
+    assert "export-onnx and rival both" in cli("export tiny -o out.onnx").err
+    with pytest.raises(EshkolError, match="references and rival both"):
+        verify(load(tiny), lambda **_: 0)
 
 
 def test_a_test_that_raises_counts_as_no(site, cli, tiny):
