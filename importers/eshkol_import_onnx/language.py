@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from eshkol_lang import places
 from eshkol_lang.data import Record
 from eshkol_lang.evaluator.machine import Procedure
@@ -18,7 +20,7 @@ library = Library()
 def _load(path: str) -> Record:
     """The model in an ONNX file, as a record of its `graph` and of its Eshkol `source`."""
     places.before_effect("reading an ONNX file")
-    model = import_model(path, format="onnx")
+    model = import_model(Path(path), format="onnx")
     return Record({"graph": model, "source": model.source})
 
 

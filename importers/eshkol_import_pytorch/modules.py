@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 
 from eshkol_import_pytorch.conversion import blaming_pytorch, convert, inputs_of
 from eshkol_import_pytorch.programs import LEAST, free_sizes, limits_of
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port.model.port import Port
 from eshkol_port.porting.free_axes import (
@@ -24,7 +25,7 @@ from eshkol_port.porting.free_axes import (
     resized,
     without,
 )
-from eshkol_references.calling import goes_by_name
+from eshkol_references.calling import call, goes_by_name, named
 from eshkol_references.pytorch import as_tensor, evaluating
 from eshkol_references.samples import named_samples
 
@@ -38,7 +39,31 @@ def port_module(module: Any, inputs: Any) -> Port:
     if {x.dtype for x in module.parameters() if x.is_floating_point()} == {torch.float32}:
         # NumPy makes float64 unasked, and tracing would not object to the mixture.
         samples |= {n: x.astype(dtypes.F32) for n, x in samples.items() if x.dtype == dtypes.F64}
-    return port_freely(module, samples, partial(_trace, module, samples))
+    port = port_freely(module, samples, partial(_trace, module, samples))
+    if lost := _custom_gradients(module, samples):
+        note = f"the port differentiates {listing(lost)} as it computes, without its own backward"
+        return replace(port, notes=(*port.notes, note))
+    return port
+
+
+def _custom_gradients(module: Any, samples: Samples) -> list[str]:
+    """Return the `autograd.Function`s on the way to an output. An export keeps only `forward`."""
+    tensors = _tensors(module, samples)
+    with evaluating(module), torch.enable_grad():
+        given = {n: x.requires_grad_(x.is_floating_point()).clone() for n, x in tensors.items()}
+        outputs = named(call(module, module.forward, given))
+    waiting, seen = [y.grad_fn for y in outputs.values()], set()
+    while waiting:
+        if (node := waiting.pop()) and node not in seen:
+            seen.add(node)
+            waiting += (earlier for earlier, _ in node.next_functions)
+    custom = (x for x in seen if isinstance(x, torch.autograd.function.BackwardCFunction))
+    return sorted({type(node).__name__.removesuffix("Backward") for node in custom})
+
+
+def _tensors(module: Any, samples: Samples) -> dict[str, Any]:
+    device = next((x.device for x in module.parameters()), "cpu")
+    return {name: as_tensor(x).to(device) for name, x in samples.items()}
 
 
 def _trace(module: Any, samples: Samples, groups: list[list[Axis]]) -> Traced:
@@ -69,9 +94,7 @@ def _trace(module: Any, samples: Samples, groups: list[list[Axis]]) -> Traced:
 
 
 def _export(module: Any, samples: Samples, free: Collection[Axis]) -> Any:
-    device = next((x.device for x in module.parameters()), "cpu")
-    tensors = {name: as_tensor(x).to(device) for name, x in samples.items()}
-    shapes = torch.export.ShapesCollection()
+    tensors, shapes = _tensors(module, samples), torch.export.ShapesCollection()
     for name, x in tensors.items():
         shapes[x] = {n: torch.export.Dim.AUTO for n in range(x.ndim) if Axis(name, n) in free}
     by_name = goes_by_name(module.forward, tensors)

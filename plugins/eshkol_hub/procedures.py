@@ -49,4 +49,5 @@ def _push_to_hub(model: Any, *, repo: Any = None, private: Any = False, readme: 
     return pushed.url
 
 
-module = BuiltinModule(values={name: Restricted("files", each) for name, each in _library.items()})
+# Leave to use files is no leave to reach the network, or to open a stranger's `.pt2`.
+module = BuiltinModule(values={name: Restricted("python", each) for name, each in _library.items()})

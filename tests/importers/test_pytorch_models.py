@@ -146,3 +146,15 @@ def test_tensors_are_taken_wherever_arrays_are(torch, tiny):
     assert_allclose(applied["logits"], rounded(arrays)["logits"], atol=1e-5)
     with pytest.raises(EshkolError, match="cannot be read"):
         model({**inputs, "input_ids": inputs["input_ids"].to("meta")})
+
+
+@exhaustive
+def test_a_backward_of_its_own_is_said_to_be_lost(torch):
+    class Reversal(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 1)
+        backward = staticmethod(lambda _, slope: -slope)
+
+    module = module_of(torch, lambda self, x: Reversal.apply(x).sin())
+    model = import_model(module, inputs=(np.ones(3, "float32"),))
+    assert any("differentiates Reversal as it computes" in note for note in model._notes)
+    assert not verify(model, module, gradients=True).passed

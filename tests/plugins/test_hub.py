@@ -201,8 +201,8 @@ def test_eshkol_loads_tunes_and_pushes(cli, hub):
 
 @pytest.mark.parametrize("name", ["load-pretrained", "push-to-hub", "generate-model-card"])
 def test_source_without_authority_cannot_name_the_hub(name):
-    with pytest.raises(EshkolError, match="files"):
-        run(name, allow=())
+    with pytest.raises(EshkolError, match="python"):
+        run(name, allow=["files"])
 
 
 def test_a_push_is_one_commit_of_the_models_own_files(cli, hub, tmp_path):

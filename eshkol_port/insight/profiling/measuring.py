@@ -20,8 +20,8 @@ from eshkol_lang.tuning.compiling import Compiled
 from eshkol_lang.tuning.copies import Copies
 from eshkol_port.insight.profiling.costs import Cost, Ledger, Place
 from eshkol_port.insight.profiling.flops import flops_by_scope
-from eshkol_port.insight.profiling.kernels import Kernels
-from eshkol_port.insight.profiling.timeline import seconds_by_kernel, timeline_of
+from eshkol_port.insight.profiling.kernels import Kernel, Kernels
+from eshkol_port.insight.profiling.timeline import DISPATCH, seconds_by_kernel, timeline_of
 
 _CACHE_SEES_LABELS = "jax_compilation_cache_include_metadata_in_key"
 
@@ -69,9 +69,10 @@ class Traced:
             jax.block_until_ready(compiled(*arguments, copies=copies))
         runs, seconds, intervals = timeline_of(lambda: compiled(*arguments, copies=copies))
         program = Kernels(executable.as_text() or "")
-        intervals = [each for each in intervals if each.kernel in program]
         launches = Counter(each.kernel for each in intervals)
-        kernels = {name: program[name] for name in launches}
+        kernels = {name: program[name] for name in launches if name in program}
+        kernels[DISPATCH] = Kernel("", 0, 0, holds_others=True)
+        intervals = [each for each in intervals if each.kernel in kernels]
         holders = {name for name, kernel in kernels.items() if kernel.holds_others}
         for name, spent in seconds_by_kernel(intervals, holders).items():
             origins, read, written, _ = kernels[name]

@@ -13,6 +13,9 @@ import jax
 
 from eshkol_lang.errors import EshkolError
 
+DISPATCH = "PjitFunction"
+"""JAX's passing of the arguments, which a timeline has beside the kernels."""
+
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
 
 
@@ -62,6 +65,8 @@ def _intervals(data: Any) -> Iterator[Interval]:
         facts = dict(event.stats)
         if event.name.startswith("end: "):
             ends[facts.get("_c")] = event.start_ns
+        elif event.name.startswith(DISPATCH):
+            starts.append((DISPATCH, "", event.start_ns, event.end_ns))
         elif "hlo_op" in facts:
             starts.append((facts["hlo_op"], facts.get("_p", ""), event.start_ns, event.end_ns))
     for kernel, link, start, end in starts:
