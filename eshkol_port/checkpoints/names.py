@@ -73,7 +73,7 @@ def _splits(name: str) -> Iterator[tuple[str, str]]:
     """A prefix holds no layer's number, and leaves more than a bare `weight` unless it is empty."""
     parts = name.split(".")
     yield "", name
-    for count in range(1, len(parts) - 1):
+    for count in range(1, len(parts) - (parts[-1] in _SYNONYMS.values())):
         if parts[count - 1].isdigit():
             return
         yield ".".join(parts[:count]) + ".", ".".join(parts[count:])

@@ -74,7 +74,7 @@ def _whole(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     try:
         return arrays.read_safetensors(path), arrays.read_metadata(path)
     except EshkolError as error:
-        if known and "torch.onnx" in (known.hint or ""):
+        if known and identify.FROM_PYTORCH in (known.hint or ""):
             error.hint = "save its tensors with safetensors.torch.save_model, and name that file"
         raise
 

@@ -16,7 +16,7 @@ LFS_POINTER = b"version https://git-lfs"
 AGAINST_HINT = "name a reference with --against FILE"
 
 _HEAD_LENGTH = 2**16
-_FROM_PYTORCH = "import the module as FILE.py:NAME, or save it with torch.export.save"
+FROM_PYTORCH = "import the module as FILE.py:NAME, or save it with torch.export.save"
 _ZIP = rb"PK\x03\x04"
 _NPZ, _SAFETENSORS = _ZIP + rb".{0,500}?\.npy", rb'.{4}\0{4}\{["}]'
 # These are no impostors to a reader that is meant for their suffix.
@@ -36,8 +36,8 @@ _IMPOSTORS = [
         "download the file itself, and not the page that shows it",
     ),
     (_NPZ, "is a NumPy .npz archive", "name the model here, not its data"),
-    (_ZIP, "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {_FROM_PYTORCH}"),
-    (rb"\x80[\x02-\x05]", "is a Python pickle, which is never opened", _FROM_PYTORCH),
+    (_ZIP, "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {FROM_PYTORCH}"),
+    (rb"\x80[\x02-\x05]", "is a Python pickle, which is never opened", FROM_PYTORCH),
     (rb"\x1f\x8b", "is compressed with gzip", "unpack it first"),
     (
         rb".{4}ORTM",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,7 @@ from eshkol_port.model.inputs import flattened
 from eshkol_port.model.model import Model, require_model
 
 SAME = "same"
+_TABLES = "inputs", "weights", "outputs"
 _ROWS_SHOWN = 20
 
 
@@ -44,27 +45,28 @@ class Diff(AsText):
     """`source` is a unified diff. If the outputs could not be compared, `notes` say why."""
 
     source: str
+    inputs: tuple[Change, ...]
     weights: tuple[Change, ...]
-    inputs: str | None
-    outputs: tuple[Change, ...]
-    notes: tuple[str, ...]
+    outputs: tuple[Change, ...] = ()
+    sample: str | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def is_empty(self) -> bool:
-        return not self.source and all(x.status == SAME for x in (*self.weights, *self.outputs))
+        changes = *self.inputs, *self.weights, *self.outputs
+        return not self.source and all(each.status == SAME for each in changes)
 
     def to_json(self) -> str:
-        tables = {key: [x._asdict() for x in getattr(self, key)] for key in ("weights", "outputs")}
+        tables = {key: [x._asdict() for x in getattr(self, key)] for key in _TABLES}
         return as_json({"same": self.is_empty} | vars(self) | tables)
 
     def __str__(self) -> str:
-        parts = [
-            f"Source:\n{self.source}" if self.source else "Source: the same.",
-            "\n".join(_table("Weights", self.weights)),
-            *["\n".join(_table(f"Outputs, with {self.inputs}", self.outputs))] * bool(self.outputs),
-            *(f"note: {text}" for text in self.notes),
-        ]
-        return "\n\n".join(parts)
+        parts = [f"Source:\n{self.source}" if self.source else "Source: the same."]
+        tables = {"Inputs": self.inputs, "Weights": self.weights}
+        if self.outputs:
+            tables[f"Outputs, with {self.sample}"] = self.outputs
+        parts += ("\n".join(_table(*each)) for each in tables.items())
+        return "\n\n".join([*parts, *(f"note: {text}" for text in self.notes)])
 
 
 def diff(first: Model, second: Model, inputs: Mapping[str, Any] | None = None) -> Diff:
@@ -72,15 +74,23 @@ def diff(first: Model, second: Model, inputs: Mapping[str, Any] | None = None) -
     require_model(first)
     require_model(second)
     source = "\n".join(_source_lines(first._sources, second._sources))
-    weights = tuple(_changes(first._weights, second._weights))
+    found = Diff(source, (*_inputs(first, second),), (*_changes(first._weights, second._weights),))
     try:
         sample = sample_for(first, inputs)
         before, after = (_outputs(each, sample.inputs) for each in (first, second))
     except EshkolError as error:
         if inputs is not None:
             raise
-        return Diff(source, weights, None, (), (f"no outputs were compared: {error.message}",))
-    return Diff(source, weights, sample.title, tuple(_changes(before, after)), ())
+        return replace(found, notes=(f"no outputs were compared: {error.message}",))
+    return replace(found, outputs=(*_changes(before, after),), sample=sample.title)
+
+
+def _inputs(first: Model, second: Model) -> Iterator[Change]:
+    ours, theirs = ({x.name: x.type or "any" for x in m._program.inputs} for m in (first, second))
+    for name in {**ours, **theirs}:
+        before, after = ours.get(name), theirs.get(name)
+        kept = SAME if before == after else "retyped"
+        yield Change(name, "added" if not before else kept if after else "removed", before, after)
 
 
 def _outputs(model: Model, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,8 +132,14 @@ def _gaps(a: np.ndarray, b: np.ndarray) -> tuple[int, float | None, float | None
     differs = (a != b if a.dtype == b.dtype else x != y) & ~(np.isnan(x) & np.isnan(y))
     if not differs.any():
         return 0, 0.0, 0.0
+    if dtypes.is_inexact(a.dtype) != dtypes.is_inexact(b.dtype):  # Codes mean nothing unscaled.
+        return int(differs.sum()), None, None
     with np.errstate(all="ignore"):
-        gaps = np.abs(x[differs] - y[differs])
+        is_long = a.dtype.kind in "iu" and a.dtype.itemsize == 8  # A float would round it.
+        old, new = (
+            (z[differs].astype(object) for z in (a, b)) if is_long else (x[differs], y[differs])
+        )
+        gaps = np.abs(old - new).astype(float)
         relative = np.linalg.norm(gaps) / np.linalg.norm(x[np.isfinite(x)])
     return int(differs.sum()), float(gaps.max()), float(relative)
 

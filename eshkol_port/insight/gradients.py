@@ -43,28 +43,38 @@ class Statistics(NamedTuple):
     high: float
 
 
-def statistics_of(
-    gradients: Mapping[str, Any], vanishing: float = VANISHING, exploding: float = EXPLODING
-) -> tuple[Statistics, ...]:
-    """The largest element decides, so that a table with few rows in use does not seem to vanish."""
-    vanishing, exploding = (
-        finite_number("vanishing", vanishing),
-        finite_number("exploding", exploding),
-    )
-    require(0 <= vanishing < exploding, "vanishing", f"from 0 to below {exploding:g}", vanishing)
+@dataclass(frozen=True)
+class Limits:
+    vanishing: float = VANISHING
+    exploding: float = EXPLODING
 
-    def summarized(name: str, gradient: Any) -> Statistics:
-        sizes = np.abs(np.asarray(gradient)).astype(float).ravel()
-        finite = sizes[np.isfinite(sizes)]
-        moving, largest = finite[finite > 0], float(finite.max(initial=0))
-        signs = finite.size < sizes.size, largest > exploding, 0 < largest < vanishing, not largest
-        verdict = _VERDICTS[[*signs, True].index(True)]
-        norm = largest and largest * float(np.linalg.norm(moving / largest))
-        spread = np.percentile(moving, [5, 50, 95]).tolist() if largest else [0.0] * 3
-        counts = sizes.size, sizes.size - finite.size, finite.size - moving.size
-        return Statistics(name, verdict, *counts, norm, largest, *spread)
+    def __post_init__(self) -> None:
+        least, most = (finite_number(name, limit) for name, limit in vars(self).items())
+        require(0 <= least < most, "vanishing", f"from 0 to below {most:g}", least)
 
-    return tuple(summarized(*each) for each in gradients.items())
+    def judged(self, row: Statistics) -> Statistics:
+        """The largest element decides, so a table with few rows in use does not seem to vanish."""
+        if row.not_finite:
+            return row._replace(verdict=NOT_FINITE)
+        if row.largest > self.exploding:
+            return row._replace(verdict="exploding")
+        if not row.largest:
+            return row._replace(verdict="zero")
+        return row._replace(verdict="vanishing" if row.largest < self.vanishing else HEALTHY)
+
+
+def statistics_of(gradients: Mapping[str, Any], limits: Limits) -> tuple[Statistics, ...]:
+    return tuple(limits.judged(_summarized(*each)) for each in gradients.items())
+
+
+def _summarized(name: str, gradient: Any) -> Statistics:
+    sizes = np.abs(np.asarray(gradient)).astype(float).ravel()
+    finite = sizes[np.isfinite(sizes)]
+    moving, largest = finite[finite > 0], float(finite.max(initial=0))
+    norm = largest and largest * float(np.linalg.norm(moving / largest))
+    spread = np.percentile(moving, [5, 50, 95]).tolist() if largest else [0.0] * 3
+    counts = sizes.size, sizes.size - finite.size, finite.size - moving.size
+    return Statistics(name, HEALTHY, *counts, norm, largest, *spread)
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,7 +119,7 @@ class GradientReport(AsText):
 
 
 def _cells(row: Statistics) -> tuple[str, ...]:
-    sizes = (f"{size:.1e}" for size in (row.norm, row.largest, row.median))
+    sizes = ("" if row.not_finite else f"{x:.1e}" for x in (row.norm, row.largest, row.median))
     return row.name, row.verdict, *sizes, f"{row.zeros / max(1, row.elements):.0%}"
 
 
@@ -123,14 +133,14 @@ def debug_gradients(
 ) -> GradientReport:
     """Report on the gradient of the first step that `train` would take with these `options`."""
     require_model(model)
-    statistics_of({}, vanishing, exploding)
+    limits = Limits(vanishing, exploding)
     with jax.enable_x64(True):
         step = first_step(model, data, read_options(options))
     gradients = {path: step.gradients[path] for path in _by_depth(model, step.gradients)}
     culprit = step.culprit and step.culprit.description
     if step.culprit and (span := step.culprit.span):
         culprit = "\n".join([f"{culprit}, at {span}", *span.excerpt(None)])
-    weights = statistics_of(gradients, vanishing, exploding)
+    weights = statistics_of(gradients, limits)
     return GradientReport(weights, step.loss, culprit, step.notes)
 
 

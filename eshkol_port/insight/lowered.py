@@ -9,6 +9,7 @@ import jax
 
 from eshkol_lang.errors import EshkolError
 from eshkol_port.insight.samples import sample_for
+from eshkol_port.insight.words import shortened
 from eshkol_port.model.model import Model
 
 
@@ -21,7 +22,12 @@ def as_stablehlo(model: Model, inputs: Mapping[str, Any] | None) -> str:
 
     try:
         with jax.enable_x64(True):
-            lowered = jax.jit(forward).lower(model._weights, sample.inputs)
+            lowered = jax.jit(forward, keep_unused=True).lower(model._weights, sample.inputs)
     except TypeError:
         raise EshkolError("unsupported", "StableHLO cannot hold strings") from None
-    return f"// With {sample.title}.\n{lowered.as_text()}"
+    labelled = (
+        {path: f"p.{path}" for path in model._weights},
+        {name: jax.tree.map(lambda _, name=name: name, x) for name, x in sample.inputs.items()},
+    )
+    legend = (f"// %arg{n} is {shortened(x, 200)}" for n, x in enumerate(jax.tree.leaves(labelled)))
+    return "\n".join([f"// With {shortened(sample.title, 200)}.", *legend, lowered.as_text()])

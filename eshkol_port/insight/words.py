@@ -13,7 +13,7 @@ _PREFIXES = {-3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T", 
 def in_units(amount: float, unit: str) -> str:
     """Return three digits and a prefix, as in `1.25 ms`."""
     if not (amount := float(f"{amount:.3g}")):
-        return "0"
+        return f"0 {unit}".rstrip()
     power = min(max(math.floor(math.log10(amount) / 3), min(_PREFIXES)), max(_PREFIXES))
     return f"{amount / 1000**power:.3g} {_PREFIXES[power]}{unit}".rstrip()
 

@@ -18,7 +18,7 @@ from eshkol_port._arguments import as_path, require
 from eshkol_port.files import identify
 from eshkol_port.files.fetching import fetch
 from eshkol_port.model import folder
-from eshkol_port.model.model import Model, StrPath
+from eshkol_port.model.model import Model, StrPath, warn
 from eshkol_port.model.port import Original, Port
 from eshkol_port.protocols import Fetched
 from eshkol_port.registry import Entry
@@ -40,13 +40,15 @@ def import_model(
     by name, or a tuple. With `exact`, the port has the mathematics where the original has an
     arithmetic of its own. With `dequantize`, it has floats where the original is quantised, and so
     it can be trained. `ops` is a file of Eshkol that defines operators which the importer lacks.
+    The model's `notes` say how it may differ from the original; for an object, so does a warning.
     """
     switches = {"exact": exact, "dequantize": dequantize}
     options: dict[str, Any] = {name: True for name, is_on in switches.items() if is_on}
     options |= {} if ops is None else {"ops": as_path("the file of ops", ops)}
     options |= {} if inputs is None else {"inputs": inputs}
     if not isinstance(path, str | os.PathLike):
-        return _of_object(path, format, options)
+        warn([*(model := _of_object(path, format, options)).notes])
+        return model
     plugins = registry.installed()
     may_run = format is None or may_hold_code(plugins.find("importer", format))
     if may_run and python_files.is_named_by(path):

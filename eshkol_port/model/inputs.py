@@ -163,6 +163,9 @@ def _in_dtype(expected: Input, value: Any) -> Any:
         message = f"{subject} must be {name}, got {dtypes.name_of(array.dtype)}"
         raise EshkolError("input", message, hint=f"convert it with astype('{declared}')")
     if isinstance(array, jax.core.Tracer):
+        if dtypes.is_integer(dtype) and dtype.itemsize < 4 and not np.can_cast(array.dtype, dtype):
+            message = f"{subject} must be {name}: under JAX, no one could check that it fits"
+            raise EshkolError("input", message, hint=f"convert it with astype('{declared}')")
         return array.astype(dtype)
     array = np.asarray(array)
     with np.errstate(over="ignore"):

@@ -19,7 +19,7 @@ import numpy as np
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.library import random
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.sizes import show_shape
 from eshkol_lang.tuning.copies import Copies
 from eshkol_port import registry
@@ -110,6 +110,11 @@ class Model:
         return self._sources[SOURCE_FILE]
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        """What importing or quantising it had to say. A folder does not keep them."""
+        return self._notes
+
+    @property
     def input_names(self) -> list[str]:
         return [each.name for each in self._program.inputs]
 
@@ -134,8 +139,8 @@ class Model:
         """Return the outputs for `params`, as a pure function for `jax.jit`, `grad` and `vmap`.
 
         It follows the caller's x64 setting. Where calling the model would raise because of an
-        input's values, such as an index out of range, its float outputs are NaN. Any random draws
-        come from `key`, which is a key of JAX, or else are always the same.
+        input's values, such as an index out of range, its floats are NaN and its integers extreme.
+        Any random draws come from `key`, which is a key of JAX, or else are always the same.
         """
         if dtypes.in_effect(dtypes.F64) != dtypes.F64 and self._need_for_64_bits:
             raise EshkolError(
@@ -147,15 +152,7 @@ class Model:
         arrays = prepare(self._program.inputs, inputs)
         key = None if key is None else jax.random.key_data(key)
         outputs, failure = self._program.staged.unchecked(weights, arrays, key)
-        if failure is None:
-            return dict(outputs)
-        # A factor, unlike a selection, makes the gradients NaN too.
-        poison = jnp.where(failure.code == 0, 1, jnp.nan)
-
-        def poisoned(x: Any) -> Any:
-            return x * poison.astype(x.dtype) if dtypes.is_float(x.dtype) else x
-
-        return dict(jax.tree.map(poisoned, outputs))
+        return dict(failures.poisoned(outputs, failure.code == 0) if failure else outputs)
 
     def with_params(self, params: Any) -> Model:
         """Return this model with other values, of the same shapes, for the weights that train."""

@@ -95,14 +95,19 @@ def port_freely(thing: Any, samples: Samples, trace: Callable[[list[list[Axis]]]
 
 def _misleading(thing: Any, samples: Samples, traced: Traced) -> list[Axis]:
     """Return the axes of one free size that should be fixed, if any."""
+    largest = traced.port.provenance.largest_sizes
     by_name: dict[str, list[Axis]] = {}
     for axis, name in traced.free.items():
         by_name.setdefault(name, []).append(axis)
 
     def agrees_with_other(axes: Collection[Axis]) -> bool:
+        """A near size and a far one are tried. All lengths are equal at the far one."""
         lengths = {axis: samples[axis.input].shape[axis.position] for axis in axes}
-        others = {axis: size - 1 if size > 2 else size + 1 for axis, size in lengths.items()}
-        return _agrees(thing, traced, resized(samples, others))
+        near = {axis: size - 1 if size > 2 else size + 1 for axis, size in lengths.items()}
+        longest = max((size for axis, size in lengths.items() if axis.position), default=0)
+        far = {axis: 2 * (longest if axis.position else n) + 1 for axis, n in lengths.items()}
+        far = {axis: min(n, largest.get(traced.free[axis], n)) for axis, n in far.items()}
+        return all(_agrees(thing, traced, resized(samples, sizes)) for sizes in (near, far))
 
     groups = list(by_name.values())
     if not _agrees(thing, traced, samples):

@@ -24,12 +24,11 @@ from eshkol_lang.syntax.writer import mention
 from eshkol_lang.transforms import trees
 from eshkol_lang.transforms.lifting import array_of
 from eshkol_lang.transforms.survey import Survey
-from eshkol_port.insight import gradients
 from eshkol_port.insight.drawing.flow import Flow, flow_of_model, flow_of_run
 from eshkol_port.insight.drawing.panels import arrays_in
 from eshkol_port.insight.drawing.run import drawn
 from eshkol_port.insight.drawing.svg import Looks
-from eshkol_port.insight.gradients import GradientReport, Statistics
+from eshkol_port.insight.gradients import GradientReport, Limits, Statistics, statistics_of
 from eshkol_port.insight.profiling.measuring import Stopwatch, Traced
 from eshkol_port.insight.profiling.report import COLUMNS, Profile, as_table, profile_of
 from eshkol_port.insight.profiling.run import interpreting
@@ -95,7 +94,9 @@ def _traced(root: Invocation, thunk: Procedure) -> Traced:
         finally:
             hold(given)
 
-    return Traced(root, computed, given, {})
+    if (traced := Traced(root, computed, given, {})).drops_work():
+        raise places.TraceStopped("untraceable", "the body does not return all that it computes")
+    return traced
 
 
 def _profiled(thunk: Procedure) -> Record:
@@ -138,26 +139,32 @@ def _profile_table(profiled: Any, *shown: Any) -> str:
 
 
 @library.define("gradient-statistics")
-def _gradient_statistics(
-    grads: Any, *, vanishing: Any = gradients.VANISHING, exploding: Any = gradients.EXPLODING
-) -> Any:
+def _gradient_statistics(grads: Any, *, vanishing: Any = None, exploding: Any = None) -> Any:
     """A record for each tensor in `grads`, with its `name`, `verdict`, `norm`, `largest` and more.
 
-    The verdict is `ok`, `zero`, `vanishing`, `exploding` or `not-finite`, by the largest element.
-    Given its own result, it returns that.
+    The verdict is `ok`, `zero`, `not-finite`, `vanishing` if no element reaches that option, which
+    is 1e-7, or `exploding` if one exceeds that option, which is 1e3. It also takes its own result.
     """
     places.before_effect("gradient-statistics")
+    given = {"vanishing": plain(vanishing), "exploding": plain(exploding)}
+    chosen = {name: limit for name, limit in given.items() if limit is not None}
+    limits, found = Limits(**chosen), _statistics(grads)
+    found = [*map(limits.judged, found)] if chosen else found
+    rows = (x._asdict() | {"verdict": Symbol(x.verdict.replace(" ", "-"))} for x in found)
+    return make_list([*map(_record, rows)])
+
+
+def _statistics(grads: Any) -> Sequence[Statistics]:
     if isinstance(grads, List) and all(_is_statistics(each) for each in grads):
-        return grads
+        rows = (Statistics(*plain(each).values()) for each in grads)
+        return [x._replace(verdict=x.verdict.replace("-", " ")) for x in rows]
     leaves = trees.named_leaves(grads, "")
     arrays = {
         n or "gradient": array_of(x) for n, x in leaves if isinstance(x, Tensor) or is_number(x)
     }
     if not arrays:
         raise EshkolError("wrong-type", f"there is no gradient in {mention(grads)}")
-    found = gradients.statistics_of(arrays, plain(vanishing), plain(exploding))
-    rows = (x._asdict() | {"verdict": Symbol(x.verdict.replace(" ", "-"))} for x in found)
-    return make_list([*map(_record, rows)])
+    return statistics_of(arrays, Limits())
 
 
 def _is_statistics(value: Any) -> bool:
@@ -165,8 +172,8 @@ def _is_statistics(value: Any) -> bool:
 
 
 def _report(grads: Any) -> GradientReport:
-    rows = (Statistics(*plain(each).values()) for each in _gradient_statistics(grads))
-    return GradientReport(tuple(x._replace(verdict=x.verdict.replace("-", " ")) for x in rows))
+    places.before_effect("reporting on gradients")
+    return GradientReport(tuple(_statistics(grads)))
 
 
 @library.define("%gradient-table")

@@ -9,8 +9,8 @@ from jax.extend.mlir import serialize_portable_artifact
 from jaxlib.mlir.dialects import stablehlo
 
 from eshkol_export_stablehlo import TEXT, modules
-from eshkol_export_stablehlo.replay import Replay
-from eshkol_lang.errors import EshkolError, site
+from eshkol_export_stablehlo.replay import FIX_THEM, Replay
+from eshkol_lang.errors import EshkolError
 from eshkol_port.plugin import Export
 
 
@@ -26,16 +26,10 @@ def write(export: Export, path: Path) -> None:
         exported = jax.export.export(jax.jit(model, keep_unused=True), platforms=["cpu"])(
             *replay.types()
         )
-    except Exception as error:  # JAX objects to a free size in many ways.
-        reason = error.message if isinstance(error, EshkolError) else str(error)
-        if isinstance(error, EshkolError) and error.span:
-            raise
-        raise EshkolError(
-            "unsupported",
-            f"this cannot be written as StableHLO: {replay.symbols.renamed(reason)}",
-            span=site.span,
-            hint="fix the sizes in the signature of forward, or export to ONNX",
-        ) from None
+    except (ValueError, NotImplementedError) as error:
+        reason = replay.symbols.renamed(str(error))
+        message = f"this cannot be written as StableHLO: {reason}"
+        raise EshkolError("unsupported", message, hint=FIX_THEM) from None
     with modules.opened(exported.mlir_module_serialized) as module:
         modules.name_ends(module, [*graph.inputs], [*graph.outputs])
         text = module.operation.get_asm(enable_debug_info=False)  # It would name files of ours.

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from eshkol_lang.errors import EshkolError, site
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.control import BRANCH, LOOP, SCAN
 from eshkol_lang.graph.graph import Graph, Node
+from eshkol_lang.places import TraceStopped
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.containers import Container, full_type
@@ -31,8 +32,11 @@ _FORMULAS: dict[str, Any] = {
 }
 
 
-def unsupported(what: str, node: Node | None = None) -> EshkolError:
-    message, hint = f"StableHLO cannot hold {what}", "export to ONNX instead"
+FIX_THEM = "fix the sizes in the signature of forward, or export to ONNX"
+
+
+def unsupported(what: str, node: Node | None, hint: str = "export to ONNX instead") -> EshkolError:
+    message = f"StableHLO cannot hold {what}"
     return EshkolError("unsupported", message, span=node.span if node else None, hint=hint)
 
 
@@ -43,7 +47,7 @@ def _require_tensors(values: Iterable[Abstract], node: Node | None) -> None:
 
 
 class Replay:
-    """As in `model.apply`, a check that fails makes the float outputs NaN."""
+    """As in `model.apply`, a check that fails spoils the outputs."""
 
     def __init__(self, graph: Graph) -> None:
         nodes = graph.all_nodes()
@@ -65,24 +69,32 @@ class Replay:
         weights = {value: weight.array for value, weight in self._graph.weights.items()}
         with handling(compute):  # No op may then choose an algorithm that suits only this machine.
             outputs, is_valid = self._run(self._graph, inputs, ChainMap(weights))
-        if is_valid is True:
-            return outputs
-        return [jnp.where(is_valid, y, jnp.nan) if dtypes.is_float(y.dtype) else y for y in outputs]
+        return outputs if is_valid is True else failures.poisoned(outputs, is_valid)
 
     def _run(self, graph: Graph, inputs: Sequence[Any], outer: Known) -> tuple[list[Any], Any]:
         """Return the outputs, and whether every check held."""
         known = outer.new_child(dict(zip(graph.inputs.values(), inputs, strict=True)))
         is_valid: Any = True
         for node in graph.nodes:
-            site.span = node.span
-            call = node.call.map_tensors(lambda _, x: self._read(x, known))
-            if node.op in _CONTROL:
-                results, held = _CONTROL[node.op](self, call, known)
-            else:
-                results, held = self._computed(call, node)
+            results, held = self._result(node, known)
             known.update(zip(node.values, results, strict=True))
             is_valid = is_valid & held
         return [jnp.asarray(self._read(x, known)) for x in graph.outputs.values()], is_valid
+
+    def _result(self, node: Node, known: Known) -> tuple[list[Any], Any]:
+        try:
+            call = node.call.map_tensors(lambda _, x: self._read(x, known))
+            if node.op in _CONTROL:
+                return _CONTROL[node.op](self, call, known)
+            return self._computed(call, node)
+        except TraceStopped:
+            raise unsupported(f"{node.op.name} here, whose shape depends on values", node) from None
+        except Exception as error:  # JAX and the ops object to a free size in many ways.
+            is_placed = isinstance(error, EshkolError) and error.span
+            if is_placed or not (self.symbols or node.op in _CONTROL):
+                raise
+            what = "whose shapes vary" if node.op in _CONTROL else "with these sizes free"
+            raise unsupported(f"this {node.op.name}, {what}", node, FIX_THEM) from None
 
     def _computed(self, call: Call, node: Node) -> tuple[list[Any], Any]:
         if isinstance(node.result, Size):

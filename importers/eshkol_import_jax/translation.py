@@ -98,7 +98,11 @@ class Translation(Lowering):
                 ] = None
             return None
         op = _ACTIVATIONS.get(source.func_name)
-        if op is None or not dtypes.is_float(operands[0].dtype):
+        if not (
+            op
+            and _is_as_written(getattr(body, "jaxpr", body))
+            and dtypes.is_float(operands[0].dtype)
+        ):
             return None
         x, *settings = operands
         numbers = [None if each.ndim else scalar(each) for each in settings]
@@ -162,6 +166,21 @@ class Translation(Lowering):
 
         starts = operands[shared:]
         return control.loop(None, goes_on(starts), _numbered("state", starts), turn)
+
+
+def _is_as_written(body: Jaxpr) -> bool:
+    """The derivatives of a function of `jax.nn` go by its name too."""
+
+    def steps(jaxpr: Jaxpr) -> list[str]:
+        needed, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
+        return [name for name in _primitives(needed) if name not in CALLS]
+
+    try:
+        function = getattr(jax.nn, body.debug_info.func_name)
+        written = jax.make_jaxpr(function)(*(each.aval for each in body.invars)).jaxpr
+    except (TypeError, ValueError):
+        return False
+    return len(body.outvars) == 1 and steps(body) == steps(written)
 
 
 def _numbered(noun: str, values: Sequence[Abstract]) -> dict[str, Abstract]:

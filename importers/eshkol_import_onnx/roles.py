@@ -80,6 +80,8 @@ def role_of(
     """`name` is the value's, or empty if that was made up."""
     uses = set(_uses(value))
     declared = value.metadata_props.get(_DYNAMO_KIND)
+    if declared == "BUFFER" and dtypes.is_integer(array.dtype) and _is_a_table(array):
+        return SETTING if uses & _MUST_BE_FIXED else _BUFFER
     if not dtypes.is_float(array.dtype) or array.size == 0 or uses & _MUST_BE_FIXED:
         return SETTING
     if array.size <= _MOST_AXES and _only_makes_settings(value):
@@ -101,6 +103,11 @@ def role_of(
     if is_state:
         return _TRAINED if uses & _LAYERS or _LAYER_NAME.search(name) else _PROBABLY_TRAINED
     return _role_without_a_name(value, array, uses, is_initializer=is_initializer)
+
+
+def _is_a_table(integers: np.ndarray) -> bool:
+    """Unlike a count of positions, a permutation or the like differs from model to model."""
+    return len(set(np.diff(integers.ravel()).tolist()) - {0, 1}) > 0
 
 
 def _role_without_a_name(

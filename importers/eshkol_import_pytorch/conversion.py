@@ -94,7 +94,17 @@ def convert(
         outputs={inside: outputs[name] for inside, name in port.provenance.outputs.items()},
         largest_sizes=largest,
     )
-    return replace(port, provenance=provenance)
+    return replace(port, provenance=provenance, notes=(*port.notes, *_lost_stops(program)))
+
+
+def _lost_stops(program: Any) -> Iterator[str]:
+    """ONNX has no way to say that no gradient passes."""
+    names = (getattr(node.target, "__name__", "") for node in program.graph.nodes)
+    if any(name.startswith(("detach.", "wrap_with_set_grad_enabled")) for name in names):
+        yield (
+            "gradients pass through the port where detach or no_grad stopped them;"
+            " write stop-gradient there, and check with verify --gradients"
+        )
 
 
 def _refuse_mutations(program: Any, title: str) -> None:
@@ -136,9 +146,10 @@ def _name_outputs(graph: ir.Graph, names: list[str]) -> dict[str, str]:
 
 def _name_tied_weights(graph: ir.Graph, program: Any) -> None:
     """A tied weight goes by its first name, as in `named_parameters`."""
-    first: dict[int, str] = {}
+    first: dict[Any, str] = {}
     for name, tensor in program.state_dict.items():
-        wanted, value = first.setdefault(id(tensor), name), graph.initializers.get(name)
+        place = tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype
+        wanted, value = first.setdefault(place, name), graph.initializers.get(name)
         twin = graph.initializers.get(wanted)
         if value is not None and twin is None:
             value.name = wanted

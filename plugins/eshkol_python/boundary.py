@@ -77,7 +77,7 @@ def is_transformed(arguments: Any) -> bool:
 
 
 def call_transformed(procedure: Any, arguments: Sequence[Any], given: Any) -> tuple[Any, Any]:
-    """Return the result of a call on tracers, and a factor that is NaN if a check in it failed.
+    """Return the result of a call on tracers, and the failure that it could not raise.
 
     `given` are the arguments as Python has them. As in `jit`, the call may change nothing older.
     """
@@ -87,5 +87,4 @@ def call_transformed(procedure: Any, arguments: Sequence[Any], given: Any) -> tu
         places.tracing("under a transformation of JAX", staged=not has_values),
         modes.differentiating("reverse" if has_values else "unknown"),
     ):
-        result, failure = failures.collect(lambda: machine.call(procedure, *arguments))
-    return result, None if failure is None else jnp.where(failure.code == 0, 1, jnp.nan)
+        return failures.collect(lambda: machine.call(procedure, *arguments))

@@ -79,8 +79,12 @@ class Exported(Function):
         if len(positional) != len(names):
             raise wrong_count(self.__name__, len(names), len(names), len(positional))
         patterns = signature.tensors()
-        declared = [*patterns.items(), *signature.result.tensors("")]
-        if any(x.dtype in (dtypes.F64, dtypes.C128) for _, x in declared if x.dtype is not None):
+        taken = {x.dtype for x in patterns.values()}
+        given = {x.dtype for _, x in signature.result.tensors("")}
+        if (taken | given) & {
+            dtypes.F64,
+            dtypes.C128,
+        } or dtypes.I64 in given:
             _require_64_bits(self.__name__)
         return [
             self._tensor(Input(name, patterns[name]), x) if name in patterns else from_python(x)

@@ -29,9 +29,10 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.fields import Foreign
 from eshkol_lang.evaluator.machine import Frame, Procedure, Step
+from eshkol_lang.evaluator.procedures import code_of
 from eshkol_lang.library.scheme.tables import HashTable
 from eshkol_lang.syntax.writer import mention
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors import dtypes, failures
 from eshkol_python import boundary
 from eshkol_python.attributes import attribute
 
@@ -91,21 +92,22 @@ class Function:
             with jax.enable_x64(True):
                 return to_python(self._call(self._arguments(positional, named)))
         arguments = self._arguments(positional, named)
-        result, factor = boundary.call_transformed(self._procedure, arguments, given)
-        return to_python(result, partial(_poisoned, factor))
+        result, failure = boundary.call_transformed(self._procedure, arguments, given)
+        return to_python(result, partial(_poisoned, failure))
 
     def _call(self, arguments: Sequence[Any]) -> Any:
         return machine.call(self._procedure, *arguments)
 
     def _arguments(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        options = ((Keyword(name.replace("_", "-")), from_python(x)) for name, x in named.items())
+        code = code_of(self._procedure)
+        own = (*code.optional, *code.keywords) if code else ()
+        keywords = (Keyword(name if name in own else name.replace("_", "-")) for name in named)
+        options = zip(keywords, map(from_python, named.values()), strict=True)
         return [*map(from_python, positional), *(part for pair in options for part in pair)]
 
 
-def _poisoned(factor: Any, array: Any) -> Any:
-    """A factor, unlike a selection, makes the gradients NaN too."""
-    is_spared = factor is None or not dtypes.is_inexact(array.dtype)
-    return array if is_spared else array * factor.astype(array.dtype)
+def _poisoned(failure: Any, array: Any) -> Any:
+    return array if failure is None else failures.poisoned(array, failure.code == 0)
 
 
 def to_python(value: Any, array_of: Callable[[Any], Any] = boundary.elements) -> Any:

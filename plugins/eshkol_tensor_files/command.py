@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from eshkol_port.cli.options import Allow, Folder, Force, open_model
-from eshkol_port.cli.terminal import note, quietly, show
+from eshkol_port.cli.options import Allow, Folder, Force, Json, open_model
+from eshkol_port.cli.terminal import note, show_result, working
 
 
 def load_weights(
@@ -22,6 +22,7 @@ def load_weights(
         ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR2", help="The new folder.")],
+    json: Json = False,
     force: Force = False,
     allow: Allow = "",
 ) -> None:
@@ -33,9 +34,9 @@ def load_weights(
     from eshkol_port.model.folder import check_target
 
     check_target(output, force=force)
-    with quietly():
+    with working("loading"):
         model, notes = with_weights(open_model(folder, allow), checkpoint)
         model.save(output, force=force)
     for text in notes:
         note(text)
-    show(f"Wrote {output}.")
+    show_result(json, {"output": str(output), "notes": notes}, f"Wrote {output}.")

@@ -15,7 +15,7 @@ def test_two_importers_that_take_one_object_are_both_named(monkeypatch):
     plugins = registry.installed()
     rival = replace(plugins.find("importer", "jax"), name="rival", plugin="other")
     monkeypatch.setattr(plugins, "entries", [*plugins.entries, rival])
-    with pytest.raises(EshkolError, match=r"jax .* and rival \(of the plugin other\)"):
+    with pytest.raises(EshkolError, match="import-jax and other both"):
         import_model(abs)
     with pytest.raises(EshkolError, match="sample inputs"):
         import_model(abs, format="jax")

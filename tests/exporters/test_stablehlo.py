@@ -1,5 +1,6 @@
 """StableHLO files, compiled by XLA from their bytes, against ONNX Runtime and NumPy."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from eshkol_import_onnx import backend
 from eshkol_port import EshkolError, load
 from support import node_cases
 from support.flows import CASES, FEEDS, model_of
-from support.models import handwritten, run_onnxruntime
+from support.models import export, handwritten, normal, run_onnxruntime
 
 NO_FIXED_SHAPES = {
     *("a free size", "other shapes", "a size", "a state that grows", "an empty scan"),
@@ -76,7 +77,8 @@ def test_other_files_are_no_reference(content, tmp_path):
 def test_inspect_prints_the_module_for_the_given_shapes(cli, tiny):
     outcome = cli("inspect tiny --stablehlo --inputs data.npz")
     assert "stablehlo.dot_general" in outcome.out
-    assert "tensor<8x5xi64>" in outcome.out
+    (number,) = re.findall(r"// %arg(\d+) is input_ids", outcome.out)
+    assert f"%arg{number}: tensor<8x5xi64>" in outcome.out
     assert cli("inspect tiny --inputs data.npz").status == 2
 
 
@@ -93,3 +95,24 @@ def test_each_node_test_of_onnx_is_written_rightly_or_refused(part, tmp_path):
         for inputs, expected in node_cases.data_sets(case):
             node_cases.assert_similar([*reference(inputs).values()], expected, case)
     assert written > 150
+
+
+def test_a_recurrence_keeps_its_length_free(tmp_path):
+    forward = "(define (forward p [x : (Tensor f32 [a b 6])]) (car (gru x p.w p.w)))"
+    folder = handwritten(tmp_path, f"(require eshkol/recurrent) {forward}", w=normal(1, 18, 6))
+    model, feed = load(folder), {"x": normal(4, 3, 6)}
+    expected = run_onnxruntime(export(model, tmp_path), feed)["output"]
+    assert_allclose(exported(model, tmp_path)(feed)["output"], expected, 1e-5, 1e-5)
+
+
+def test_an_op_that_needs_its_sizes_fixed_is_named(tmp_path):
+    source = "(define (forward p [x : (Tensor f32 [batch 1 height 6])]) (max-pool x 2))"
+    with pytest.raises(EshkolError, match="this max-pool, with these sizes free"):
+        load(handwritten(tmp_path, source)).export(tmp_path / "model.mlir")
+
+
+def test_an_index_out_of_range_gives_no_plausible_integer(tmp_path):
+    source = "(define (forward p [i : (Tensor i32 [1])]) (argmax (gather p.w i) -1))"
+    model, feed = load(handwritten(tmp_path, source, w=normal(3, 4))), {"i": np.int32([7])}
+    assert exported(model, tmp_path)(feed)["output"] == np.iinfo("int64").min
+    assert model.apply(model.params, feed)["output"] == np.iinfo("int32").min

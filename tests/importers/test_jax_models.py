@@ -207,3 +207,11 @@ def test_any_convolution_and_pool_agree_with_flax(data):
 
     model = import_model((net, params), inputs=x)
     assert_allclose(model({"x": x})["output"], jax.jit(net)(params, x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["softplus", "silu", "leaky_relu"])
+def test_the_derivative_of_an_activation_is_not_taken_for_it(name):
+    slope, x = jax.grad(lambda x: getattr(jax.nn, name)(x).sum()), np.float32([-2, 0.5, 3])
+    assert_allclose(
+        *import_model(lambda x: slope(x), inputs=(x,))({"x": x}).values(), slope(x), 1e-6
+    )

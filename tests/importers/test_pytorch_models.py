@@ -158,3 +158,28 @@ def test_a_backward_of_its_own_is_said_to_be_lost(torch):
     model = import_model(module, inputs=(np.ones(3, "float32"),))
     assert any("differentiates Reversal as it computes" in note for note in model._notes)
     assert not verify(model, module, gradients=True).passed
+
+
+@exhaustive
+def test_a_count_of_chunks_fixes_the_length(torch):
+    module = module_of(torch, lambda self, x: sum(part.mean(1) for part in x.split(4, 1)))
+    with pytest.warns(UserWarning, match="axis 1 of x is fixed at 7"):
+        import_model(module, inputs=(torch.randn(2, 7, 4),))
+
+
+@exhaustive
+def test_a_stopped_gradient_is_said_to_pass(torch):
+    module = module_of(torch, lambda self, x: x + (x.round() - x).detach())
+    with pytest.warns(UserWarning, match="where detach or no_grad stopped them"):
+        import_model(module, inputs=(torch.randn(2, 3),))
+
+
+@exhaustive
+def test_a_permutation_comes_from_the_checkpoint(torch, tmp_path):
+    from safetensors.torch import save_file
+
+    x, order = torch.randn(2, 4), torch.tensor([3, 0, 2, 1])
+    module = module_of(torch, lambda self, x: x[:, self.order], order=order.flip(0))
+    save_file({"module.order": order}, tmp_path / "other.safetensors")
+    model = import_model(module, inputs=(x,)).with_weights(tmp_path / "other.safetensors")
+    assert_array_equal(*model({"x": x}).values(), x[:, order])

@@ -42,6 +42,7 @@ class Flow:
             calls = [each.span for each in place.invocation.chain()[1:]] if place else []
             flops.update(dict.fromkeys([*calls, place and place.span], cost.flops))
         self.shares = {span: count / total for span, count in flops.items() if count}
+        self.remarks += [f"Note: {text}." for text in ledger.notes]
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -71,14 +72,16 @@ def flow_of_model(model: Model, inputs: Mapping[str, Any] | None) -> Flow:
         flow.inputs, flow.weights = given, weights
         flow.remarks.append(f"This is one run, with {sample.title}.")
         return flow
-    with suppress(*[EshkolError] * (inputs is None)):
+    try:
         sample = sample_for(model, inputs)
-        flow.weigh(
-            meter_for(root_of(model), model._program.evaluate, model._weights, sample.inputs).ledger
-        )
+        meter = meter_for(root_of(model), model._program.evaluate, model._weights, sample.inputs)
+    except EshkolError:
+        if inputs is not None:
+            raise
+        flow.remarks.append("No costs are shown, because the model needs particular inputs.")
+    else:
         flow.remarks.append(f"Percentages are of the FLOPs, with {sample.title}.")
-        return flow
-    flow.remarks.append("No costs are shown, because the model needs particular inputs.")
+        flow.weigh(meter.ledger)
     return flow
 
 

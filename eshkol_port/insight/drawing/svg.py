@@ -103,7 +103,8 @@ class _Drawing:
 
     def _remarks(self) -> list[str]:
         sizes = ", ".join(f"{short} is {name}" for name, short in self._short.items())
-        return [*[f"Sizes: {sizes}."] * bool(sizes), *self._flow.remarks * self._looks.costs]
+        remarks = self._flow.remarks if self._looks.costs else []
+        return [f"Sizes: {sizes}.", *remarks] if sizes else remarks
 
     def _panel(self, panel: Panel) -> tuple[Element, Point]:
         labels = {box: self._labels(box) for box in panel.boxes.values()}
@@ -113,7 +114,8 @@ class _Drawing:
         }
         (inner, height), centres, curves = laid_out(sizes, panel.edges)
         heading = shortened(panel.name, _LONGEST_LABEL)
-        heading += f", called {len(panel.calls)} times" * (len(panel.calls) > 1)
+        if len(panel.calls) > 1:
+            heading += f", called {len(panel.calls)} times"
         width = max(inner, _CHARACTER * len(heading)) + 2 * _PADDING
         height += _HEADING + 2 * _PADDING
         group = Element("g", {"class": "panel"})
@@ -136,9 +138,10 @@ class _Drawing:
         if (repeats := box.repeats) not in ([], [1]):
             counts = dict.fromkeys(map(str, (repeats[0], repeats[-1])))
             name += " \N{MULTIPLICATION SIGN}" + " to ".join(counts)
-        name += f" · {self._share(box):.0%}" * (self._share(box) >= 0.01)
+        if (share := self._share(box)) >= 0.01:
+            name += f" · {share:.0%}"
         first, *others = dict.fromkeys(map(self._type, box.types.values())) or [""]
-        type_ = shortened(first, _LONGEST_LABEL) + ", …" * bool(others)
+        type_ = shortened(first, _LONGEST_LABEL) + (", …" if others else "")
         return {"name": name} | ({"type": type_} if type_ else {})
 
     def _type(self, type_: str) -> str:

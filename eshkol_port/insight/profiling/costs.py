@@ -31,6 +31,10 @@ class Cost:
         return Cost(*(each * factor for each in astuple(self)))
 
 
+def labels_in(text: str) -> list[int]:
+    return [*map(int, re.findall(rf"{_LABEL}(\d+)", text))]
+
+
 class Place(NamedTuple):
     span: Span | None
     invocation: Invocation
@@ -58,6 +62,6 @@ class Ledger:
 
     def charge(self, labelled: str, cost: Cost) -> None:
         """Share `cost` among the labels in a text."""
-        places = [self._labelled[int(n)] for n in re.findall(rf"{_LABEL}(\d+)", labelled)]
+        places = [self._labelled[number] for number in labels_in(labelled)]
         for place in places or [None]:  # type: ignore[list-item]
             self.costs[place] += cost * (1 / max(1, len(places)))

@@ -20,7 +20,8 @@ _FOR_EACH_RESULT = {
 _FOR_EACH_OPERAND = "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "argmax", "argmin"
 _UNCOUNTED = {"cholesky", "eig", "eigh", "lu", "qr", "svd", "triangular_solve", "ffi_call"}
 _CAVEATS = {
-    "while": "the FLOPs of a loop whose length the data decides are those of one turn",
+    "scan": "calls inside a compiled loop are counted as they are traced, and not for each turn",
+    "while": "the FLOPs and calls of a loop whose length the data decides leave out most turns",
     "cond": "the FLOPs of a branch are those of its costlier side",
     **{name: f"the FLOPs of {name} are not counted" for name in (*_UNCOUNTED, "pure_callback")},
 }
@@ -66,6 +67,7 @@ def flops_by_scope(closed: ClosedJaxpr, notes: dict[str, None]) -> Iterator[tupl
         if step.name in _COUNTERS:
             yield step.scope, _COUNTERS[step.name](step.equation, *types_of(step.equation))
             continue
+        yield step.scope, 0
         bodies = [[*flops_by_scope(body, notes)] for body in _bodies(settings)]
         if step.name == "cond":
             bodies = [max(bodies, key=lambda body: sum(count for _, count in body))]
@@ -79,3 +81,9 @@ def _bodies(settings: dict[str, Any]) -> Iterator[ClosedJaxpr]:
             yield setting
         elif isinstance(setting, Jaxpr):
             yield ClosedJaxpr(setting, [0] * len(setting.constvars))
+
+
+def with_every_result(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Return the function with nothing in it that is computed in vain."""
+    made = [x for equation in closed.jaxpr.eqns for x in equation.outvars]
+    return closed.replace(jaxpr=closed.jaxpr.replace(outvars=made))

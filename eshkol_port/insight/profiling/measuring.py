@@ -18,12 +18,13 @@ from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import Call, Handler, wrapping
 from eshkol_lang.tuning.compiling import Compiled
 from eshkol_lang.tuning.copies import Copies
-from eshkol_port.insight.profiling.costs import Cost, Ledger, Place
-from eshkol_port.insight.profiling.flops import flops_by_scope
+from eshkol_port.insight.profiling.costs import Cost, Ledger, Place, labels_in
+from eshkol_port.insight.profiling.flops import flops_by_scope, with_every_result
 from eshkol_port.insight.profiling.kernels import Kernel, Kernels
 from eshkol_port.insight.profiling.timeline import DISPATCH, seconds_by_kernel, timeline_of
 
 _CACHE_SEES_LABELS = "jax_compilation_cache_include_metadata_in_key"
+_TRANSFORMED = "only one example of a vmap, one turn of a scan, and no backward pass is counted"
 
 
 class Measurement(NamedTuple):
@@ -55,6 +56,12 @@ class Traced:
         self._closed = jax.make_jaxpr(labelled)(weights, inputs)
         for scope, count in flops_by_scope(self._closed, self.ledger.notes):
             self.ledger.charge(scope, Cost(flops=count))
+
+    def drops_work(self) -> bool:
+        """Return whether an op does arithmetic that no result needs, which XLA would leave out."""
+        kept = {n for scope, _ in flops_by_scope(self._closed, {}) for n in labels_in(scope)}
+        every = flops_by_scope(with_every_result(self._closed), {})
+        return any(count and not kept.issuperset(labels_in(scope)) for scope, count in every)
 
     def _replayed(self, weights: Any, inputs: Any, constants: list[Any]) -> Any:
         """What the function refers to is an argument, or XLA would compute with it beforehand."""
@@ -124,14 +131,16 @@ class Stopwatch:
         if is_repeatable:
             jax.block_until_ready(handler(call))  # The first call compiles.
         if not all(map(is_constant, operands)):
-            self.ledger.notes["the backward pass of a gradient is charged to no line"] = None
+            self.ledger.notes[_TRANSFORMED] = None
         start = time.perf_counter()
         result = jax.block_until_ready(handler(call))
         seconds = time.perf_counter() - start
         flops = self._flops(handler, call, operands) if is_repeatable else 0
-        read, written = _bytes(operands), _bytes(result)
+        made = [x for x in jax.tree.leaves(result) if hasattr(x, "dtype")]
+        most = max(flops, sum(x.size for x in made))  # A gather reads only what it takes.
+        read = sum(min(x.size, most) * x.dtype.itemsize for x in operands)
         self.ledger.costs[place] += Cost(
-            seconds, flops, read if flops else min(read, written), written
+            seconds, flops, read, sum(x.size * x.dtype.itemsize for x in made)
         )
         self._off_the_clock += time.perf_counter() - entered - seconds
         return result
@@ -145,7 +154,3 @@ class Stopwatch:
             closed = jax.make_jaxpr(run)(operands)
             return sum(count for _, count in flops_by_scope(closed, self.ledger.notes))
         return 0
-
-
-def _bytes(tree: Any) -> int:
-    return sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(tree))

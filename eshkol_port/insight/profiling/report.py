@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from eshkol_port.insight.profiling.measuring import Measurement
 from eshkol_port.insight.words import AsText, as_json, in_units, shortened
 
 Row = Mapping[str, Any]
+_Cell = Callable[[Row], str]
 
 COLUMNS = "time", "flops", "memory", "bandwidth"
 _LINES_SHOWN, _SOURCE_WIDTH = 15, 56
@@ -92,49 +94,64 @@ def _figures(cost: Cost) -> dict[str, float]:
     return counts | {"seconds": cost.seconds, "bytes_per_second": round(rate)}
 
 
-def as_table(profile: Profile, columns: Collection[str] = COLUMNS, most: int = _LINES_SHOWN) -> str:
-    def share(seconds: float) -> str:
-        return f"{seconds / profile.seconds:.0%}"
+def as_table(profile: Profile, shown: Collection[str] = COLUMNS) -> str:
+    def share(key: str) -> _Cell:
+        return lambda row: f"{row[key] / profile.seconds:.0%}"
 
-    def figures(row: Row | None) -> Iterator[str]:
-        if "time" in columns:
-            yield in_units(row["seconds"], "s") if row else "TIME"
-            yield share(row["seconds"]) if row else "SHARE"
-        for column, title, key, unit in (
-            ("flops", "FLOPS", "flops", ""),
-            ("memory", "WRITTEN", "bytes_written", "B"),
-            ("bandwidth", "BANDWIDTH", "bytes_per_second", "B/s"),
-        ):
-            yield from [in_units(row[key], unit) if row else title] * (column in columns)
+    def amount(key: str, unit: str) -> _Cell:
+        return lambda row: in_units(row[key], unit)
 
-    is_timed = "time" in columns
-    functions = [("FUNCTION", "CALLS", *figures(None), "WITH CALLEES" * is_timed)] + [
-        (x["name"], str(x["calls"] or ""), *figures(x), share(x["seconds_with_callees"]) * is_timed)
-        for x in profile.functions
+    choices = {
+        "time": {"TIME": amount("seconds", "s"), "SHARE": share("seconds")},
+        "flops": {"FLOPS": amount("flops", "")},
+        "memory": {"WRITTEN": amount("bytes_written", "B")},
+        "bandwidth": {"BANDWIDTH": amount("bytes_per_second", "B/s")},
+    }
+    figures = {title: cell for name in shown for title, cell in choices[name].items()}
+    by_function = {"FUNCTION": itemgetter("name"), "CALLS": _calls, **figures}
+    if "time" in shown:
+        by_function["WITH CALLEES"] = share("seconds_with_callees")
+    by_line = {"LINE": _where, **figures, "SOURCE": _source}
+    parts = [
+        _opening(profile, shown),
+        _table(by_function, profile.functions),
+        _table(by_line, _abridged(profile.lines)),
     ]
-    lines = [("LINE", *figures(None), "SOURCE")] + [
-        (_where(row), *figures(row), shortened(row["source"], _SOURCE_WIDTH))
-        for row in profile.lines[:most]
-    ]
-    if rest := profile.lines[most:]:
-        total = {key: sum(row[key] for row in rest) for key in asdict(Cost())}
-        lines.append((f"{len(rest)} more", *figures(_figures(Cost(**total))), ""))
-    whole = [
-        *[in_units(profile.seconds, "s")] * is_timed,
-        *[in_units(profile.flops, "FLOPs")] * ("flops" in columns),
-        *[f"{in_units(profile.peak_bytes or 0, 'B')} at the peak"]
-        * ("memory" in columns and profile.peak_bytes is not None),
-    ]
-    covered = share(sum(row["seconds"] for row in profile.lines))
-    opening = f"One call{profile.inputs and ', with '}{profile.inputs}: {', '.join(whole)}."
-    return "\n".join(
-        [
-            opening + f" The rows account for {covered} of that time." * is_timed,
-            *("", *aligned(functions), "", *aligned(lines)),
-            *(f"note: {text}" for text in profile.notes),
-        ]
+    return "\n".join(["\n\n".join(parts), *(f"note: {text}" for text in profile.notes)])
+
+
+def _opening(profile: Profile, shown: Collection[str]) -> str:
+    totals = {"time": in_units(profile.seconds, "s"), "flops": in_units(profile.flops, "FLOPs")}
+    if profile.peak_bytes is not None:
+        totals["memory"] = f"{in_units(profile.peak_bytes, 'B')} at the peak"
+    call = f"One call, with {profile.inputs}" if profile.inputs else "One call"
+    opening = f"{call}: {', '.join(totals[name] for name in shown if name in totals)}."
+    covered = sum(row["seconds"] for row in profile.lines) / profile.seconds
+    return (
+        f"{opening} The rows account for {covered:.0%} of that time."
+        if "time" in shown
+        else opening
     )
 
 
+def _table(columns: Mapping[str, _Cell], rows: Sequence[Row]) -> str:
+    return "\n".join(aligned([[*columns], *([cell(x) for cell in columns.values()] for x in rows)]))
+
+
+def _abridged(lines: Sequence[Row]) -> Sequence[Row]:
+    if not (rest := lines[_LINES_SHOWN:]):
+        return lines
+    total = Cost(**{key: sum(row[key] for row in rest) for key in asdict(Cost())})
+    return [*lines[:_LINES_SHOWN], _line(None) | _figures(total) | {"title": f"{len(rest)} more"}]
+
+
+def _calls(row: Row) -> str:
+    return str(row["calls"] or "")
+
+
+def _source(row: Row) -> str:
+    return shortened(row["source"], _SOURCE_WIDTH)
+
+
 def _where(row: Row) -> str:
-    return f"{Path(row['file']).name}:{row['line']}" if row["file"] else _NO_LINE
+    return f"{Path(row['file']).name}:{row['line']}" if row["file"] else row.get("title", _NO_LINE)

@@ -151,5 +151,5 @@ def _walk(
         return kept, jnp.where(is_real, new[0], 0)
 
     finals, outputs = lax.scan(turn, start, (inputs, valid), reverse=reverse)
-    has_steps = len(inputs) > 0 if valid is None else valid.any(0)
+    has_steps = inputs.shape[0] > 0 if valid is None else valid.any(0)
     return outputs, *(jnp.where(has_steps, final, 0) for final in finals)

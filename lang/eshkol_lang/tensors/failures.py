@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from eshkol_lang.errors import EshkolError, Span, site
+from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import concrete
 
 Result = TypeVar("Result")
@@ -105,3 +106,17 @@ def collect(run: Callable[[], Result]) -> tuple[Result, Failure | None]:
     if len(pending) < 2:
         return result, pending[0] if pending else None
     return result, _first(Failure(*map(jnp.stack, zip(*pending, strict=True))))
+
+
+def poisoned(outputs: Result, is_valid: Any) -> Result:
+    """Return what stands for an error where none can be raised: NaN, or an extreme integer."""
+
+    def spoiled(x: Any) -> Any:
+        if dtypes.is_inexact(x.dtype):  # A factor, unlike a selection, spoils the gradients too.
+            return x * jnp.where(is_valid, 1, jnp.nan).astype(x.dtype)
+        if dtypes.is_integer(x.dtype):
+            limits = jnp.iinfo(x.dtype)
+            return jnp.where(is_valid, x, jnp.asarray(limits.min or limits.max, x.dtype))
+        return x
+
+    return jax.tree.map(spoiled, outputs)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -56,3 +57,19 @@ def test_the_command_compares_folders_and_files(cli, tiny):
     assert outcome.status == 0
     assert all(x in outcome.out for x in ("(relu", "Weights: the same", "logits  changed"))
     assert cli("diff tiny.onnx tiny --check").status == 1
+
+
+def test_an_input_that_has_another_name_outside_is_a_difference(cli, tiny):
+    shutil.copytree(tiny, "other")
+    facts = json.loads((tiny / "model.json").read_text()) | {"inputs": {"input_ids": "ids"}}
+    (tiny / "model.json").write_text(json.dumps(facts))
+    assert cli("diff other tiny --check").status == 1
+
+
+def test_codes_are_not_subtracted_from_floats(tmp_path):
+    first = model(tmp_path / "a", w=np.float32([3, 4]), big=[2**60])
+    second = model(tmp_path / "b", w=np.int8([95, 127]), big=[2**60 + 1])
+    assert {x.name: x.largest for x in eshkol_port.diff(first, second).weights} == {
+        "w": None,
+        "big": 1,
+    }

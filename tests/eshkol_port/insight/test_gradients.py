@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eshkol_port
-from eshkol_port.insight.gradients import GradientReport, statistics_of
+from eshkol_port.insight.gradients import GradientReport, Limits, statistics_of
 from support import browser
 from support.models import handwritten, normal
 
@@ -48,7 +48,9 @@ def test_the_limits_can_be_moved_but_not_crossed(cli, tiny):
 
 
 def test_statistics_survive_the_ends_of_the_range():
-    huge, mixed = statistics_of({"huge": np.full(4, 1e300), "mixed": [0, np.nan, -2, np.inf]})
+    huge, mixed = statistics_of(
+        {"huge": np.full(4, 1e300), "mixed": [0, np.nan, -2, np.inf]}, Limits()
+    )
     assert huge.norm == 2e300
     assert (mixed.not_finite, mixed.zeros, mixed.largest) == (2, 1, 2)
 
@@ -58,6 +60,6 @@ def test_statistics_survive_the_ends_of_the_range():
 def test_a_browser_shows_the_plot_with_names_as_text(rng, tmp_path):
     names = ["<script>alert(1)</script>", "$\\frac$", *(f"layer.{n}.weight" for n in range(60))]
     gradients = {name: rng.normal(size=50) * 10.0 ** (5 - n / 4) for n, name in enumerate(names)}
-    report = GradientReport(statistics_of(gradients | {"nan": [np.nan], "zero": [0]}))
+    report = GradientReport(statistics_of(gradients | {"nan": [np.nan], "zero": [0]}, Limits()))
     browser.assert_tidy(found := browser.shown(report.to_svg(), tmp_path))
     assert {*names, "exploding", "vanishing", "not finite"} <= set(found["texts"])

@@ -128,3 +128,8 @@ def test_a_box_leads_to_its_line(layers, tmp_path):
 
 def test_a_name_is_text_in_the_file(hostile):
     assert HOSTILE in texts(eshkol_port.graph(hostile, {HOSTILE: np.ones((1, 2), "float32")}))
+
+
+def test_shares_that_are_inexact_say_so(tmp_path):
+    labels = texts(eshkol_port.graph(model_of(CASES["while"][0], tmp_path)))
+    assert "leave out most turns" in " ".join(labels)

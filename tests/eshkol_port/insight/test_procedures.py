@@ -92,3 +92,13 @@ def test_the_listed_definitions_run(run, capsys):
     printed = capsys.readouterr()
     assert "BANDWIDTH" in printed.out
     assert "Vanishing gradients in: (a)" in printed.err
+
+
+def test_work_that_is_not_returned_is_still_counted(run):
+    found = run("(with-profiling (do ([i 0 (+ i 1)]) ((= i 10)) (layer x)))")
+    assert found.fields["flops"] == 2040
+
+
+def test_statistics_can_be_judged_again(run):
+    again = "(gradient-statistics (gradient-statistics (gradient loss p)) :vanishing 2)"
+    assert write(run(f"(vanishing-params {again})")) == '("a" "c")'

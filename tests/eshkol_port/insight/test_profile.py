@@ -50,14 +50,15 @@ def test_flops_are_those_of_the_formula(body, x, w, flops, tmp_path):
     assert profiled(tmp_path, body, normal(*x), w=normal(*w)).flops == flops
 
 
-def test_a_gather_reads_only_its_rows(tmp_path):
-    profile = profiled(tmp_path, "(gather p.table x)", np.arange(4), table=normal(10_000, 16))
+@pytest.mark.parametrize("effect", ["", "(display 1)"])
+def test_a_gather_reads_only_its_rows(effect, tmp_path):
+    profile = profiled(tmp_path, f"{effect} (gather p.w x)", np.arange(4), w=normal(10_000, 16))
     assert 4 * 4 * 16 <= sum(row["bytes_read"] for row in profile.lines) < 2000
 
 
-def test_a_loop_that_the_data_ends_is_said_to_be_counted_once(tmp_path):
+def test_a_loop_that_the_data_ends_is_said_to_be_undercounted(tmp_path):
     profile = profiled(tmp_path, "(while (> (norm x) 1) (set! x (/ x 2))) x", 99 * normal(8))
-    assert any("one turn" in note for note in profile.notes)
+    assert any("most turns" in note for note in profile.notes)
 
 
 def test_an_interpreted_model_is_measured_op_by_op(tmp_path):
@@ -89,7 +90,7 @@ def test_shares_add_up_to_the_time_in_which_anything_ran(rng):
 
 def test_figures_have_three_digits():
     amounts = 0, 0.0012345, 999.7, 23_140_000_000
-    assert [in_units(x, "s") for x in amounts] == ["0", "1.23 ms", "1 ks", "23.1 Gs"]
+    assert [in_units(x, "s") for x in amounts] == ["0 s", "1.23 ms", "1 ks", "23.1 Gs"]
 
 
 def test_the_command_prints_tables_or_json(cli, tiny):
