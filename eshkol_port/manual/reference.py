@@ -41,9 +41,8 @@ def _tables(catalogue: Catalogue, bindings: dict[str, Binding]) -> str:
     topics: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, binding in bindings.items():
         entry = catalogue.entry(name, binding)
-        topics[entry.topic or "Other names"][entry.usage.replace(name, "", 1), entry.text].append(
-            entry.usage
-        )
+        topic = entry.topic or "Other names"
+        topics[topic][entry.usage.replace(name, "", 1), entry.text].append(entry.usage)
     return "".join(
         f"\n## {topic}\n\n| Name | Meaning |\n| --- | --- |\n"
         + "".join(sorted(_row(usages, text) for (_, text), usages in rows.items()))
