@@ -108,7 +108,7 @@ def as_table(profile: Profile, shown: Collection[str] = COLUMNS) -> str:
         "bandwidth": {"BANDWIDTH": amount("bytes_per_second", "B/s")},
     }
     figures = {title: cell for name in shown for title, cell in choices[name].items()}
-    by_function = {"FUNCTION": itemgetter("name"), "CALLS": _calls, **figures}
+    by_function: dict[str, _Cell] = {"FUNCTION": itemgetter("name"), "CALLS": _calls, **figures}
     if "time" in shown:
         by_function["WITH CALLEES"] = share("seconds_with_callees")
     by_line = {"LINE": _where, **figures, "SOURCE": _source}
