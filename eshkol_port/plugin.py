@@ -28,11 +28,14 @@ if TYPE_CHECKING:
     from eshkol_lang.library.standard import BuiltinModule
     from eshkol_lang.tensors.abstract import TensorType
     from eshkol_lang.tensors.op import op
+    from eshkol_port.bridge.procedures import differentiations, ensure, needing, procedure
+    from eshkol_port.bridge.values import Callback, Symbol
     from eshkol_port.model.export import Export
     from eshkol_port.model.port import Port
 
 __all__ = [
     "BuiltinModule",
+    "Callback",
     "EshkolError",
     "Export",
     "Exporter",
@@ -46,9 +49,14 @@ __all__ = [
     "Port",
     "Reference",
     "Registry",
+    "Symbol",
     "TensorType",
+    "differentiations",
+    "ensure",
     "hookimpl",
+    "needing",
     "op",
+    "procedure",
 ]
 
 __getattr__ = lazy_attributes(
@@ -57,6 +65,8 @@ __getattr__ = lazy_attributes(
         "eshkol_lang.library.standard": ["BuiltinModule"],
         "eshkol_lang.tensors.abstract": ["TensorType"],
         "eshkol_lang.tensors.op": ["op"],
+        "eshkol_port.bridge.procedures": ["differentiations", "ensure", "needing", "procedure"],
+        "eshkol_port.bridge.values": ["Callback", "Symbol"],
         "eshkol_port.model.export": ["Export"],
         "eshkol_port.model.port": ["Port"],
     },

@@ -20,7 +20,10 @@ from support.stand_in_hub import serving
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = "frameworks.md", "hub.md", "qllm.md", "tutorial.md", "verification.md"
+SLOW = (
+    *("frameworks.md", "hub.md", "ode.md", "probability.md", "qllm.md", "soft.md", "symbolic.md"),
+    *("tutorial.md", "verification.md"),
+)
 
 
 def run_scheme(text):

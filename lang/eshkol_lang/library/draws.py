@@ -56,6 +56,7 @@ def _sampled(name: str, draw: _Draw, mean: _Draw, shape: Any, parameter: Any) ->
         "mean": Primitive(name, mean),
         "log-probability": False,
         "pathwise": True,
+        "support": False,
     }
     listed = make_list(shape) if isinstance(shape, list | tuple) else shape
     return machine.call(SAMPLE, Record(fields, DISTRIBUTION, is_typed=True), listed)
@@ -109,6 +110,13 @@ SAMPLE = Operation(
     Control("sample", _draw),
     fallbacks=(NIL,),
     doc="A draw from `distribution`, whose parameters are broadcast to `shape` if that is given.",
+)
+OBSERVE = Operation(
+    "observe",
+    "Random",
+    ["distribution", "value"],
+    Primitive("observe", lambda distribution, value: value),
+    doc="Says that `value` was drawn from `distribution`, and gives it. Inference listens.",
 )
 ESTIMATING = Operation(
     "estimating",
@@ -177,8 +185,9 @@ def _drawing(k: Frame, resume: Procedure, _: Any, *arguments: Any) -> Step:
 
 effect = Library(
     {
-        "Random": Effect("Random", [SAMPLE, ESTIMATING]),
+        "Random": Effect("Random", [SAMPLE, OBSERVE, ESTIMATING]),
         "sample": SAMPLE,
+        "observe": OBSERVE,
         "estimating": ESTIMATING,
         "%estimated": Primitive("%estimated", estimated),
         "%uniform": Primitive("%uniform", _unhandled_uniform),

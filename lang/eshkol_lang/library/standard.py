@@ -18,7 +18,7 @@ from eshkol_lang.effects.definitions import Effect
 from eshkol_lang.effects.tensor_ops import TENSOR_OP
 from eshkol_lang.errors import Source
 from eshkol_lang.evaluator import macros, modules, special, types
-from eshkol_lang.evaluator.procedures import OpProcedure
+from eshkol_lang.evaluator.procedures import OpProcedure, Primitive
 from eshkol_lang.evaluator.scope import Binding, Cell, Module
 from eshkol_lang.library import (
     arithmetic,
@@ -66,7 +66,7 @@ _DEFINITION = re.compile(r"^\(define(?:-syntax|-macro)? \(?([^\s()%][^\s()]*)", 
 
 
 class BuiltinModule:
-    """An Eshkol module made of ops, other values by name, and a file of Eshkol that sees both.
+    """An Eshkol module of ops, procedures, other values by name, and a file that sees them all.
 
     It exports what the file provides, or else every name that does not start with `%`. It also
     passes on the exports of the modules that it `includes`.
@@ -76,11 +76,14 @@ class BuiltinModule:
         self,
         *,
         ops: Iterable[Op] = (),
+        procedures: Iterable[Primitive] = (),
         values: Mapping[str, Any] | None = None,
         file: Traversable | None = None,
         includes: Sequence[str] = (),
     ) -> None:
-        self.values = {op.name: OpProcedure(op) for op in ops} | dict(values or {})
+        self.values = {x.name: x for x in (*map(OpProcedure, ops), *procedures)} | dict(
+            values or {}
+        )
         self.file = file
         self.includes = includes
         self.module: Module | None = None

@@ -20,6 +20,10 @@ def current() -> frozenset[Mode]:
     return frozenset(_modes.get())
 
 
+def nested() -> tuple[Mode, ...]:
+    return _modes.get()
+
+
 def depth() -> int:
     return len(_modes.get())
 

@@ -1,0 +1,53 @@
+"""Best-first search."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Hashable
+from typing import Any
+
+import jax
+import numpy as np
+
+from eshkol_port.plugin import Callback, EshkolError
+
+
+def _key(state: Any) -> Hashable:
+    leaves, layout = jax.tree.flatten(state)
+    return layout, *((x.shape, x.tobytes()) if isinstance(x, jax.Array) else x for x in leaves)
+
+
+def _costs(policy: Any, states: list[Any]) -> list[float]:
+    if policy is False or not states:
+        return [0.0] * len(states)
+    if not isinstance(policy, Callback):
+        raise EshkolError("wrong-type", "the :policy of a search must be a procedure")
+    given = policy(states)
+    costs = np.asarray(given, float) if isinstance(given, list | jax.Array) else np.empty(())
+    if costs.shape != (len(states),) or np.isnan(costs).any():
+        raise EshkolError("wrong-type", "a policy must give a number for each state, and no NaN")
+    return costs.tolist()
+
+
+def best_first(
+    start: Any, successors: Callback, is_solved: Callback, policy: Any, limit: int
+) -> dict[str, Any]:
+    """Equal costs are taken in the order in which they were found."""
+    if is_solved(start) is not False:
+        return {"path": [start], "steps": 0}
+    order, seen, steps = itertools.count(), {_key(start)}, 0
+    frontier = [(0.0, next(order), [start])]
+    while frontier and steps < limit:
+        *_, path = heapq.heappop(frontier)
+        if not isinstance(following := successors(path[-1]), list):
+            raise EshkolError("wrong-type", "the successors of a state must be a list")
+        new = {key: state for state in following if (key := _key(state)) not in seen}
+        seen.update(new)
+        steps += 1
+        for state in new.values():
+            if is_solved(state) is not False:
+                return {"path": [*path, state], "steps": steps}
+        for cost, state in zip(_costs(policy, [*new.values()]), new.values(), strict=True):
+            heapq.heappush(frontier, (cost, next(order), [*path, state]))
+    return {"path": False, "steps": steps}
