@@ -30,7 +30,7 @@ class Symbol(str):
 class Fields(dict[str, Any]):
     """A record. Unlike a plain dict, it keeps its order and its type through JAX."""
 
-    def __init__(self, items: Iterable[tuple[str, Any]], type_: tuple[str, bool]) -> None:
+    def __init__(self, items: Iterable[tuple[str, Any]], type_: tuple[str | None, bool]) -> None:
         super().__init__(items)
         self.type = type_
 

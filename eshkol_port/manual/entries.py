@@ -120,6 +120,9 @@ def _of_value(name: str, value: Any, module: Module) -> Entry:
         return Entry(name, f"The effect of {operations}.", _EFFECTS)
     if isinstance(value, Closure) and (span := value.code.span):
         written = _in_source(name, value.name, span.source)
+        if not written and span.text.startswith(f"({value.name} "):
+            usage = span.text.replace(value.name, name, 1)
+            return Entry(usage, "A variant of a union, from fields of these types.")
         return written or Entry(_call(name, value.code.required), "")
     if isinstance(value, np.dtype):
         return Entry(name, f"The dtype {value.name}.", "Dtypes")

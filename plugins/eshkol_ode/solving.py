@@ -143,7 +143,7 @@ def integrate(dynamics: Callback, start: Any, times: Array, settings: Settings) 
 
 def _require_alike(state: Any, rate: Any) -> None:
     ours, theirs = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", x) for x in (state, rate))
-    if jax.tree.structure(ours) != jax.tree.structure(theirs) or ours != theirs:
+    if str(jax.tree.flatten(ours)) != str(jax.tree.flatten(theirs)):
         message = f"the dynamics must give the like of the state, {ours}, but give {theirs}"
         raise EshkolError(
             "shape-mismatch", message, hint="they are called as (dynamics state time)"

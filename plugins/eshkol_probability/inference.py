@@ -54,7 +54,7 @@ class _Target:
             value, slope = jax.value_and_grad(self)(x)
             return state[0] + 1, x, jnp.isfinite(value) & jnp.isfinite(slope).all()
 
-        first = 0, jnp.zeros(self.size), False
+        first = 0, jnp.zeros(self.size), jnp.asarray(False)
         return lax.while_loop(lambda s: ~s[2] & (s[0] < _STARTS_TRIED), attempt, first)[1:]
 
 

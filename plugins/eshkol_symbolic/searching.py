@@ -27,7 +27,7 @@ def _costs(policy: Any, states: list[Any]) -> list[float]:
     costs = np.asarray(given, float) if isinstance(given, list | jax.Array) else np.empty(())
     if costs.shape != (len(states),) or np.isnan(costs).any():
         raise EshkolError("wrong-type", "a policy must give a number for each state, and no NaN")
-    return costs.tolist()
+    return [*map(float, costs)]
 
 
 def best_first(

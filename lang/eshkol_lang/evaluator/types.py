@@ -119,6 +119,7 @@ def _constant(value: Any) -> Callable[[], Node]:
 
 def _predicate(name: str, members: Sequence[str]) -> Callable[[], Node]:
     def is_member(value: Any) -> bool:
+        """Whether `value` is of that type."""
         return isinstance(value, Record) and value.name in members
 
     return _constant(Primitive(f"{name}?", is_member))
