@@ -39,6 +39,7 @@ def procedure(name: str, *, on_tensors: bool = True) -> Callable[[Callable[..., 
     One `on_tensors` gives arrays, alone or in lists and dicts, and JAX transforms it. Any other
     works on plain data. Simple annotations are checked, and `int` or `float` asks for a constant.
     """
+    shown = name.removeprefix("%")
 
     def define(function: Callable[..., Any]) -> Primitive:
         signature, hints = inspect.signature(function), typing.get_type_hints(function)
@@ -46,7 +47,7 @@ def procedure(name: str, *, on_tensors: bool = True) -> Callable[[Callable[..., 
         def computed(arguments: Any, options: Any) -> Any:
             bound = signature.bind(*arguments, **options)
             for parameter, value in bound.arguments.items():
-                bound.arguments[parameter] = _read(name, parameter, value, hints.get(parameter))
+                bound.arguments[parameter] = _read(shown, parameter, value, hints.get(parameter))
             return function(*bound.args, **bound.kwargs)
 
         def called(*arguments: Any, **options: Any) -> Any:
@@ -87,8 +88,9 @@ def ensure(is_valid: Any, code: str, message: str) -> None:
 
 
 def differentiations() -> tuple[str, ...]:
-    """Return "forward" or "reverse" for each derivative that Eshkol is taking of the caller."""
-    return tuple(mode for mode in modes.nested() if mode in ("forward", "reverse"))
+    """Return "forward" or "reverse" for each derivative that may be taken of the caller."""
+    nested = ("reverse" if mode == "unknown" else mode for mode in modes.nested())
+    return tuple(mode for mode in nested if mode != "training")
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from fractions import Fraction
+from numbers import Number
 from typing import Any
 
 import jax
@@ -12,9 +14,11 @@ from jax.tree_util import Partial
 
 from eshkol_lang import data, places
 from eshkol_lang.data import Keyword, List, MutableString, Record, Scalar, Tensor, Values, Vector
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator import machine
 from eshkol_lang.evaluator.machine import Procedure
 from eshkol_lang.evaluator.procedures import code_of
+from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures, tagged
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.tensors.op import current_handler, execute
@@ -62,12 +66,18 @@ class Callback:
         if current_handler() is not execute:
             raise _only_runs(self._taker)
 
+        def as_array(leaf: Any) -> Any:
+            if not isinstance(leaf, jax.Array | Number):
+                message = f"{self._taker} needs a procedure that gives tensors or numbers"
+                raise EshkolError("wrong-type", f"{message}, got {mention(to_eshkol(leaf))}")
+            return jnp.asarray(float(leaf) if isinstance(leaf, Fraction) else leaf)
+
         def run(*arguments: Any) -> Any:
             with (
                 places.tracing(f"given to {self._taker}", staged=True),
                 modes.differentiating("unknown"),
             ):
-                return failures.collect(lambda: jax.tree.map(jnp.asarray, self(*arguments)))
+                return failures.collect(lambda: jax.tree.map(as_array, self(*arguments)))
 
         closed, shapes = jax.make_jaxpr(run, return_shape=True)(*examples)
 

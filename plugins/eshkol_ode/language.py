@@ -10,7 +10,7 @@ from jax import Array
 from eshkol_port.plugin import BuiltinModule, Callback, needing, procedure
 
 
-@procedure("%integrate")
+@procedure("%ode-solve")
 def _integrate(dynamics: Callback, start: Any, times: Array, settings: Any) -> Any:
     with needing("eshkol-port[ode]"):
         from eshkol_ode import solving

@@ -28,7 +28,7 @@ _METHODS = {
 _ADJOINTS = "checkpointed", "backsolve"
 _DEFAULT_TOLERANCE = {"float32": 1e-4, "float64": 1e-7}
 _LEAST_TOLERANCE = {"float32": 1e-5, "float64": 1e-13}
-_CHECKPOINTS = 32
+_CHECKPOINTS, _FEWEST_STEPS = 32, 10
 _STEP_SHARE = 0.03
 """The errors of steps add up, so each is held to this share of the tolerance."""
 
@@ -39,6 +39,7 @@ class Settings:
     rtol: Any
     atol: Any
     step: Any
+    longest_step: Any
     max_steps: int
     adjoint: str
 
@@ -50,6 +51,11 @@ class Settings:
                 raise EshkolError("usage", message, hint=f"choose from {', '.join(choices)}")
         if type(given["max-steps"]) is not int or given["max-steps"] < 1:
             raise EshkolError("usage", "ode-solve needs :max-steps to be a count of 1 or more")
+        for option in "rtol", "atol", "step", "longest-step":
+            if (x := given[option]) is not False:
+                if not isinstance(x, float | Array) or jnp.ndim(x):
+                    raise EshkolError("wrong-type", f"ode-solve needs a number as its :{option}")
+                ensure(x > 0, "out-of-range", f"ode-solve needs its :{option} to be above 0")
         is_fixed, dtype = given["step"] is not False, _dtype_of(start)
         if given["method"] == "euler" and not is_fixed:
             raise EshkolError("usage", "euler cannot choose its steps", hint="give it :step")
@@ -59,13 +65,10 @@ class Settings:
         rtol = _DEFAULT_TOLERANCE[dtype.name] if given["rtol"] is False else given["rtol"]
         atol = rtol / 100 if given["atol"] is False else given["atol"]
         least = _LEAST_TOLERANCE[dtype.name]
-        message = (
-            f"ode-solve needs an :atol above 0, and in {dtype} an :rtol of {least:.0e} or more"
-        )
-        ensure((rtol >= least) & (atol > 0), "out-of-range", message)
-        ensure(not is_fixed or given["step"] > 0, "out-of-range", "a :step must be above 0")
-        step = given["step"] if is_fixed else None
-        return Settings(given["method"], rtol, atol, step, given["max-steps"], given["adjoint"])
+        ensure(rtol >= least, "out-of-range", f"in {dtype}, :rtol must be {least:.0e} or more")
+        step, longest = (None if given[x] is False else given[x] for x in ("step", "longest-step"))
+        method, count, adjoint = (given[x] for x in ("method", "max-steps", "adjoint"))
+        return Settings(method, rtol, atol, step, longest, count, adjoint)
 
 
 def _dtype_of(state: Any) -> Any:
@@ -94,38 +97,65 @@ def _adjoint(name: str) -> diffrax.AbstractAdjoint:
     return _Backsolve() if name == "backsolve" else diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
 
 
-def _stepping(settings: Settings, dtype: Any) -> tuple[Any, Any]:
+def _stepping(settings: Settings, span: Array) -> tuple[Any, Any]:
+    dtype = span.dtype
     rtol, atol = (jnp.asarray(x * _STEP_SHARE, dtype) for x in (settings.rtol, settings.atol))
     method = _METHODS[settings.method]
     if settings.step is None:
-        return method(), diffrax.PIDController(rtol, atol, norm=optimistix.max_norm)
+        longest = span / _FEWEST_STEPS if settings.longest_step is None else settings.longest_step
+        longest = jax.lax.stop_gradient(jnp.asarray(longest, dtype))
+        return method(), diffrax.PIDController(rtol, atol, dtmax=longest, norm=optimistix.max_norm)
     is_implicit = issubclass(method, diffrax.AbstractImplicitSolver)
     solver = method(root_finder=optimistix.Newton(rtol, atol)) if is_implicit else method()
     return solver, diffrax.ConstantStepSize()
 
 
+def _rates(elapsed: Array, state: Any, given: Any) -> Any:
+    """Return the rates of the state and of its probe, if it has one.
+
+    A state at rest has no error, so its steps would grow until its derivatives were unstable. The
+    probe follows the linearised dynamics, as they do, and so lets the controller see their error.
+    """
+    (y, probe), (field, origin, push) = state, given
+    time = origin + elapsed.astype(origin.dtype)
+    if probe is None:
+        return field(y, time), None
+    fixed, at, now = jax.lax.stop_gradient((field, y, time))
+    (pulled,) = jax.vjp(lambda y: fixed(y, now), at)[1](probe)
+    return field(y, time), jax.tree.map(jnp.add, pulled, push)
+
+
+def _arbitrary(like: Any) -> Any:
+    return jax.tree.map(
+        lambda x: jnp.cos(jnp.arange(x.size) ** 2.0).astype(x.dtype).reshape(x.shape), like
+    )
+
+
 def integrate(dynamics: Callback, start: Any, times: Array, settings: Settings) -> Any:
     """Return the states at `times`, stacked. The first of them is `start`."""
-    times = times.astype(dtype := _dtype_of(start))
-    field = dynamics.traced(start, times[0])
-    _require_alike(start, jax.eval_shape(field, start, times[0]))
+    times = times.astype(float)
+    field = dynamics.traced(start, origin := times[0])
+    _require_alike(start, jax.eval_shape(field, start, origin))
     gaps = jnp.diff(times)
     is_ordered = jnp.isfinite(times).all() & ((gaps >= 0).all() | (gaps <= 0).all())
     ensure(is_ordered, "out-of-range", "the times must be finite, and all rise or all fall")
-    times = jnp.where(is_ordered, times, 0)
-    solver, controller = _stepping(settings, dtype)
-    direction = jnp.where(times[-1] < times[0], -1, 1)
+    # The solver counts from the start, or f32 would round a late time's steps away.
+    elapsed = jnp.where(is_ordered, times - origin, 0).astype(_dtype_of(start))
+    end = jax.lax.stop_gradient(jnp.where(elapsed[-1] == 0, 1, elapsed[-1]))
+    (solver, controller), adjoint = _stepping(settings, jnp.abs(end)), _adjoint(settings.adjoint)
+    is_probed = differentiations() and settings.step is None and not isinstance(adjoint, _Backsolve)
+    probe = _arbitrary(start) if is_probed else None
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, y, field: field(y, t.astype(dtype))),
+        diffrax.ODETerm(_rates),
         solver,
-        times[0],
-        times[-1],
-        None if settings.step is None else (direction * jnp.abs(settings.step)).astype(dtype),
-        start,
-        field,
-        saveat=diffrax.SaveAt(ts=times) if len(times) > 2 else diffrax.SaveAt(t0=True, t1=True),
+        jnp.zeros_like(end),
+        elapsed[-1],
+        None if settings.step is None else (jnp.sign(end) * settings.step).astype(end.dtype),
+        (start, probe),
+        (field, origin, jax.tree.map(lambda x: x / end, probe)),
+        saveat=diffrax.SaveAt(ts=elapsed) if len(times) > 2 else diffrax.SaveAt(t0=True, t1=True),
         stepsize_controller=controller,
-        adjoint=_adjoint(settings.adjoint),
+        adjoint=adjoint,
         max_steps=settings.max_steps,
         throw=False,
     )
@@ -138,7 +168,7 @@ def integrate(dynamics: Callback, start: Any, times: Array, settings: Settings) 
     is_finite = jnp.array([jnp.isfinite(y).all() for y in jax.tree.leaves(solution.ys)]).all()
     is_solved = (solution.result == diffrax.RESULTS.successful) & is_finite
     ensure(is_solved, "no-solution", "ode-solve found no finite solution: it may blow up or be NaN")
-    return solution.ys
+    return solution.ys[0]
 
 
 def _require_alike(state: Any, rate: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -114,11 +115,15 @@ def mean(family: str, shape: Sequence[int], parameters: Sequence[Array]) -> Arra
 
 
 def log_density(family: str, x: Array, parameters: Sequence[Array]) -> Array:
-    made, dtype = _made(family, parameters), parameters[0].dtype
-    with _fitting(family, x := x.astype(dtype), *parameters):
+    """It is taken in the widest float, since the logarithms of gamma functions cancel."""
+    made = _made(family, [each.astype(float) for each in parameters])
+    with _fitting(family, x, *parameters), warnings.catch_warnings(action="ignore"):
         if x.shape[x.ndim - made.event_dim :] != made.event_shape:
             raise ValueError
-        return made.log_prob(x).astype(dtype)
+        found = made.log_prob(x.astype(float))
+    is_given = ~jnp.isnan(x).any(tuple(range(-made.event_dim, 0)))
+    at_an_end = jnp.isnan(found) & is_given  # There infinities meet.
+    return jnp.where(at_an_end, -jnp.inf, found).astype(parameters[0].dtype)
 
 
 def constrained(support: str, free: Array, parameters: Sequence[Array]) -> list[Array]:

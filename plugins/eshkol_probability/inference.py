@@ -91,9 +91,8 @@ def hamiltonian(log_density: Callback, like: list, key: Array, settings: Mapping
             state, facts = kernel.step(moving, state)
             return state, (state.position, facts.is_divergent)
 
-        return lax.scan(step, state, jax.random.split(drawing, settings["num-samples"]))[
-            1
-        ], is_finite
+        _, draws = lax.scan(step, state, jax.random.split(drawing, settings["num-samples"]))
+        return draws, is_finite
 
     (draws, diverged), is_finite = lax.map(chain, jax.random.split(key, settings["chains"]))
     _require_start(is_finite)

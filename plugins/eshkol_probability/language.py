@@ -16,7 +16,7 @@ def _part(name: str) -> ModuleType:
         return import_module(f"eshkol_probability.{name}")
 
 
-@procedure("%checked")
+@procedure("%distribution")
 def _checked(family: str, parameters: list) -> Any:
     return _part("families").checked(family, parameters)
 

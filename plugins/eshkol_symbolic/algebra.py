@@ -33,6 +33,15 @@ class _Choice(sympy.Function):
         return _Choice(test, *(side.diff(x) for side in sides))
 
 
+class _Sigmoid(sympy.Function):
+    """Spelled out, it and its derivatives would overflow or cancel."""
+
+    is_real = True
+
+    def fdiff(self, argindex: int = 1) -> Any:
+        return self * _Sigmoid(-self.args[0])
+
+
 def _folded(combine: Callable[[Any, Any], Any], unit: int) -> Callable[..., Any]:
     """With one operand, it is combined with the unit, as `-` and `/` do."""
     return lambda first, *rest: reduce(combine, rest, first) if rest else combine(unit, first)
@@ -54,7 +63,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "expt": operator.pow,
     "square": lambda x: x**2,
     "sqrt": lambda x: sympy.sqrt(x),
-    "sigmoid": lambda x: (1 + sympy.tanh(x / 2)) / 2,
+    "sigmoid": lambda x: _Sigmoid(x),
 }
 _KINKS: dict[str, Callable[..., tuple[Term, Term, Term]]] = {
     "if": lambda test, then, otherwise: (test, then, otherwise),
@@ -63,7 +72,11 @@ _KINKS: dict[str, Callable[..., tuple[Term, Term, Term]]] = {
     "max": lambda a, *rest: (_call(">=", a, b := _joined("max", rest, a)), a, b),
     "min": lambda a, *rest: (_call("<=", a, b := _joined("min", rest, a)), a, b),
 }
-_NAMES = {kind: name for name, kind in _SMOOTH.items()} | {sympy.Abs: "abs", _Choice: "if"}
+_NAMES = {kind: name for name, kind in _SMOOTH.items()} | {
+    sympy.Abs: "abs",
+    _Choice: "if",
+    _Sigmoid: "sigmoid",
+}
 _CONSTANTS = {sympy.pi: ("acos", -1), sympy.E: ("exp", 1)}
 
 
@@ -173,7 +186,9 @@ def derivative(formula: Term, variable: str) -> Term:
         if x.has(sympy.zoo, sympy.nan, sympy.I):
             raise EshkolError("out-of-range", f"{shown(term)} has no real value")
         try:
-            return translation.written(x.diff(translation.read(Symbol(variable))))
+            slope = x.diff(translation.read(Symbol(variable)))
+            # SymPy divides a power by its base, which fails at 0.
+            return translation.written(sympy.powsimp(slope, deep=True, combine="exp"))
         except _Inexpressible as error:
             message = f"the derivative of {shown(term)} holds {error}, which is no real formula"
             raise EshkolError("unsupported", message) from None

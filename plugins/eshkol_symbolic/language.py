@@ -15,7 +15,7 @@ def _algebra() -> ModuleType:
         return import_module("eshkol_symbolic.algebra")
 
 
-@procedure("%derivative", on_tensors=False)
+@procedure("%symbolic-diff", on_tensors=False)
 def _derivative(formula: Any, variable: str) -> Any:
     return _algebra().derivative(formula, variable)
 

@@ -73,6 +73,14 @@ def test_a_stiff_problem_needs_and_gets_an_implicit_method():
         ("(ode-solve (lambda (y t) y) 1.0 [1 0] 'euler :step 1/4)", 0.75**4),
         ("(ode-solve (lambda (y t) (- y)) 1.0 [0 1] 'kvaerno5 :step 0.01)", np.exp(-1)),
         ("(derivative (lambda (k) (ode-solve (lambda (y t) (* k y)) 1.0 [0 2])) 0.5)", 2 * np.e),
+        ("(ode-solve (lambda (y t) (exp (- (square (- t 50))))) 0.0 [0 100])", np.pi**0.5),
+        (
+            "(ode-solve (lambda (y t) (- y)) (tensor [1]) [1700000000 1700000001] :rtol 1e-5)",
+            1 / np.e,
+        ),
+        ("(derivative (lambda (u) (ode-solve (lambda (y t) (- u y)) 0.0 [0 1000])) 0.0)", 1),
+        ("(gradient (lambda (y) (ode-solve (lambda (y t) (- y)) y [0 3])) 0.0)", np.exp(-3)),
+        ("(gradient (lambda (t0) (ode-solve (lambda (y t) t) 0.0 [t0 3])) 1.0)", -1),
         ("(gradient (lambda (T) (ode-solve (lambda (y t) y) 1.0 [0 T])) 1.0)", np.e),
         (
             "(hessian (lambda (k) (sum (ode-solve (lambda (y t) (* k y)) one [0 2]))) one)",
@@ -83,6 +91,12 @@ def test_a_stiff_problem_needs_and_gets_an_implicit_method():
 )
 def test_closed_forms(text, expected):
     assert_allclose(run(text, one=np.ones(1)), expected, 1e-6)
+
+
+@full
+def test_a_state_at_rest_has_the_right_gradient():
+    text = "(gradient (lambda (u) (ode-solve (lambda (y t) (- u y)) 0.0 [0 1000])) 0.0)"
+    assert run(text) == pytest.approx(1, 1e-6)
 
 
 NEURAL = """(define (loss w . options)
@@ -140,6 +154,8 @@ def test_a_backward_solve_that_fails_gives_no_plausible_gradient():
         ("(ode-solve * 1.0 [0 1] 'rk99)", "has no method rk99"),
         ("(ode-solve * 1.0 [0 1] 'euler)", "cannot choose its steps"),
         ("(ode-solve * (ones 2 :dtype i64) [0 1])", "all f32 or all f64"),
+        ('(ode-solve * 1.0 [0 1] :rtol "a")', "a number as its :rtol"),
+        ('(ode-solve (lambda (y t) "a") 1.0 [0 1])', "gives tensors or numbers"),
         ("(ode-solve * 1.0 3)", "the times must be"),
     ],
 )

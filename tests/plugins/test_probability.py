@@ -50,6 +50,11 @@ def test_densities_and_draws_are_scipys(family):
     assert_allclose(shares, judge.cdf(quartiles), atol=4 * 0.5 / 4000**0.5)
 
 
+def test_float32_keeps_its_digits_where_terms_cancel():
+    found = run("[(log-prob (negative-binomial 3 1e8) 2) (log-prob (log-normal 0 1) 0)]")
+    assert_allclose(found, [stats.poisson(3).logpmf(2), -np.inf], 1e-6)
+
+
 @exhaustive
 def test_vectors_have_one_density_each():
     alpha, x, covariance = np.array([1, 2, 4.0]), np.array([0.2, 0.3, 0.5]), np.eye(3) + 0.4
@@ -247,6 +252,7 @@ def test_the_diagnostics_know_an_autoregression(rng):
             "more normal",
         ),
         ("(log-prob (joint model [y]) [1 2])", "fewer draws"),
+        ("(elbo (lambda () (sample (normal 0 1) [3])) '() [(normal 1 1)])", "another shape"),
         ("(forward-with-params model y [y])", "another shape"),
     ],
 )

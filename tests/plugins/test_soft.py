@@ -67,12 +67,18 @@ def test_a_store_reads_and_writes_by_the_formula():
     assert_allclose(found, softmax(keys @ keys.T, 1) @ written, 1e-5)
 
 
+def test_a_query_of_integers_leaves_the_temperature_whole():
+    found = run("(diff-read (DiffDict (eye 2) (eye 2)) (tensor [1 0] :dtype i64) 1.5)")
+    assert_allclose(found, softmax([1 / 1.5, 0]), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("(soft-sort (ones 3) 0)", "temperature"),
         ("(soft-sort [1 2] 1)", "needs a tensor"),
-        ("(soft-top-k (ones 3) 4 1)", "out of range"),
+        ("(soft-top-k (ones 3) 4 1)", "from 0 to the length"),
+        ("(soft-sort (tensor [3 -inf.0]) 1)", "finite numbers"),
         ("(sinkhorn (* 900 (tensor [[1 0 0] [1 0 0.1] [1 0.2 0]])))", "has not converged"),
         ("(diff-write (DiffDict (eye 2) (eye 2)) (ones 2) (ones 1))", "the store's width"),
     ],

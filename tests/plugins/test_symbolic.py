@@ -125,3 +125,25 @@ def test_the_learned_policy_takes_fewer_steps_on_unseen_problems(cli):
     (proved, count, steps), unguided = figures(printed, "Learned:"), figures(printed, "Unguided:")
     assert proved == count >= 30
     assert steps < unguided[2] / 5
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "slope"),
+    [
+        ("(log (sigmoid x))", -40, 1),
+        ("(expt x n)", 0, 0),
+        ("(if (> x 0) (/ x 3) x)", 1, 1 / 3),
+        ("n", 1, 0),
+    ],
+)
+def test_a_derivative_has_its_value_at_the_edges(text, x, slope):
+    found = run(
+        f"((expr->procedure (symbolic-diff '{text} 'x) '(x n)) x 2)", x=np.full(2, float(x))
+    )
+    assert_allclose(found, np.full(2, slope), 1e-15, strict=False)
+    assert found.shape == (2,)
+
+
+def test_a_false_tensor_solves_nothing():
+    search = "(guided-search (tensor [0]) (lambda (n) [(+ n 1)]) (lambda (n) (> (sum n) 3)))"
+    assert run(search)["steps"] == 4
