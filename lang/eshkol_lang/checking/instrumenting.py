@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+from eshkol_lang.data import Unknown
 from eshkol_lang.evaluator import nodes
 from eshkol_lang.evaluator.expander import invoke
 from eshkol_lang.evaluator.nodes import Node
@@ -33,6 +34,11 @@ def instrumented(part: Any, checker: Checker) -> Any:
             return replace(
                 node, body=nodes.Within(nodes.Constant(checker.calls.body_of(code)), body)
             )
+        case nodes.Block(variables, body):
+            # Where paths have joined, a pattern's variable may be read that only one of them set.
+            blank = (x for x in variables if not (x.may_be_unset or x.assigned))
+            writes = [nodes.Write(x, nodes.Constant(Unknown()), defines=True) for x in blank]
+            return replace(node, body=nodes.Begin([*writes, body])) if writes else node
         case nodes.Read(Cell() as cell, span):
             return invoke(_Reader(lambda: checker.read(cell, span)), [])
         case nodes.Write(Cell() as cell, defines=False):
