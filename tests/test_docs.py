@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     *("frameworks.md", "hub.md", "ode.md", "probability.md", "qllm.md", "soft.md", "symbolic.md"),
-    *("tutorial.md", "verification.md"),
+    *("insight.md", "tutorial.md", "verification.md"),
 )
 
 

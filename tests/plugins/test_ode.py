@@ -43,7 +43,7 @@ def test_a_linear_system_is_solved_to_the_tolerance_asked(method):
         assert_allclose(y, expm(3 * A) @ Y, tolerance, tolerance)
 
 
-@full
+@exhaustive
 def test_a_trajectory_of_records_agrees_with_scipy():
     times = np.linspace(0, 5, 6)
     found = run(f"(ode-trajectory {PREY} (record :x 1 :y 1) ts :rtol 1e-7)", ts=times)
@@ -51,7 +51,7 @@ def test_a_trajectory_of_records_agrees_with_scipy():
     assert_allclose([found["x"], found["y"]], expected, 1e-7, 1e-9)
 
 
-@full
+@exhaustive
 def test_a_stiff_problem_needs_and_gets_an_implicit_method():
     def rates(_, y):
         a, b, c = y
@@ -103,7 +103,7 @@ NEURAL = """(define (loss w . options)
   (sum (square (apply ode-solve (lambda (y t) (tanh (+ (matmul w y) t))) y [0 2] options))))"""
 
 
-@pytest.mark.parametrize("adjoint", ["checkpointed", "backsolve"])
+@pytest.mark.parametrize("adjoint", ["checkpointed", pytest.param("backsolve", marks=exhaustive)])
 @full
 def test_adjoint_gradients_match_central_differences(adjoint):
     def loss(w):
@@ -164,7 +164,7 @@ def test_faults_are_errors(text, message):
         run(text)
 
 
-@full
+@exhaustive
 def test_a_linear_flow_has_the_density_of_its_normal(rng):
     x, covariance = rng.normal(size=(5, 2)), expm(-A) @ expm(-A).T
     density = "(cnf-log-likelihood x (lambda (z t) (matmul A z)) [0 1] {})"

@@ -66,7 +66,7 @@ def test_vectors_have_one_density_each():
     assert_allclose(draws.sum(1), np.ones(5))
 
 
-@full
+@exhaustive
 @pytest.mark.parametrize(
     ("loss", "slope", "spread"),
     [

@@ -97,7 +97,7 @@ def test_a_model_that_sorts_has_right_gradients_and_exports(tmp_path):
     assert_allclose(exported["output"], model(feed)["output"], 1e-5, 1e-5)
 
 
-@pytest.mark.full
+@pytest.mark.exhaustive
 def test_a_store_learns_associative_recall(cli):
     printed = cli("run", EXAMPLES / "associative_recall.esk").out
     assert figures(printed, "Before:")[0] < 0.3

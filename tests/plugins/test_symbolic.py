@@ -1,12 +1,13 @@
 """Symbolic results, against evaluation and automatic differentiation of random formulas."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from eshkol_port import EshkolError
+from eshkol_port import EshkolError, load
 from support.hosted import EXAMPLES, figures, runner
-from support.models import listing, needs_shared
+from support.models import export, handwritten, listing, needs_shared, normal, run_onnxruntime
 
 run = runner("eshkol/symbolic")
 
@@ -147,3 +148,14 @@ def test_a_derivative_has_its_value_at_the_edges(text, x, slope):
 def test_a_false_tensor_solves_nothing():
     search = "(guided-search (tensor [0]) (lambda (n) [(+ n 1)]) (lambda (n) (> (sum n) 3)))"
     assert run(search)["steps"] == 4
+
+
+def test_a_model_with_a_formula_has_its_gradient_and_exports(tmp_path):
+    source = """(require eshkol/symbolic)
+      (define slope (expr->procedure (symbolic-diff '(* z (relu z)) 'z) '(z)))
+      (define (forward p [x : (Tensor f32 [batch 3])]) (slope (matmul x p.w)))"""
+    model, feed = load(handwritten(tmp_path, source, w=(w := normal(3, 2)))), {"x": normal(4, 3)}
+    z = feed["x"] @ w
+    assert_allclose(run_onnxruntime(export(model, tmp_path), feed)["output"], 2 * z * (z > 0), 1e-5)
+    slopes = jax.grad(lambda p: model.apply(p, feed)["output"].sum())(model.params)
+    assert_allclose(slopes["w"], 2 * feed["x"].T @ (z > 0), 1e-5)
