@@ -17,7 +17,7 @@ from eshkol_port.cli.options import (
     Json,
     flag,
     open_checked,
-    read_inputs,
+    optional_inputs,
 )
 from eshkol_port.cli.terminal import FAILED, note, show, show_result, working
 
@@ -57,7 +57,7 @@ def export(
         from eshkol_port.verification.round_trip import export_portable_verified, export_verified
 
         write = export_portable_verified if portable else export_verified
-        arrays = read_inputs(inputs, model) if inputs else None
+        arrays = optional_inputs(inputs, model)
         with working("exporting"):
             report = write(model, output, opset, force, arrays)
         facts = {"verification": loads(report.to_json())}

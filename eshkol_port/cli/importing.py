@@ -53,7 +53,7 @@ def import_(
             file, inputs=samples, format=format, exact=exact, dequantize=dequantize, ops=ops
         )
         model.save(output, force=force)
-    for text in model._notes:
+    for text in model.notes:
         note(text)
     _note_guesses(model)
     if python_files.is_named_by(file):
@@ -63,7 +63,7 @@ def import_(
     lines, weights = counted(count, "line"), counted(len(sizes), "tensor")
     show_result(
         json,
-        {"output": str(output), "lines": count, "parameters": sum(sizes), "notes": model._notes},
+        {"output": str(output), "lines": count, "parameters": sum(sizes), "notes": model.notes},
         f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.",
     )
 

@@ -68,7 +68,7 @@ def quantize(
         )
         moved = changes(model, quantized, inputs) if inputs else {}
         (quantized.export if is_file else quantized.save)(output, force=force)
-    for text in quantized._notes:
+    for text in quantized.notes:
         note(text)
     if not data:
         note("without --data, only weights are quantised, and the outputs' change is not measured")

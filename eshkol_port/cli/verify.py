@@ -18,7 +18,7 @@ from eshkol_port.cli.options import (
     Seed,
     flag,
     open_model,
-    read_inputs,
+    optional_inputs,
 )
 from eshkol_port.cli.terminal import FAILED, progress_bar, quietly, show, working
 from eshkol_port.tuning import use_device
@@ -65,7 +65,7 @@ def verify(
         output.check_file(page, force=replaces)
     use_device(device)
     model = open_model(folder, allow)
-    arrays = read_inputs(inputs, model) if inputs else None
+    arrays = optional_inputs(inputs, model)
     with quietly(), progress_bar("gradients") if gradients else working("verifying") as update:
         report = eshkol_port.verify(
             model,

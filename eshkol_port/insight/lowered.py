@@ -11,6 +11,7 @@ from eshkol_lang.errors import EshkolError
 from eshkol_port.insight.samples import sample_for
 from eshkol_port.insight.words import shortened
 from eshkol_port.model.model import Model
+from eshkol_port.model.staged import holds_strings
 
 
 def as_stablehlo(model: Model, inputs: Mapping[str, Any] | None) -> str:
@@ -20,11 +21,10 @@ def as_stablehlo(model: Model, inputs: Mapping[str, Any] | None) -> str:
     def forward(p: Any, inputs: Any) -> Any:
         return staged.traced(p, inputs)
 
-    try:
-        with jax.enable_x64(True):
-            lowered = jax.jit(forward, keep_unused=True).lower(model._weights, sample.inputs)
-    except TypeError:
-        raise EshkolError("unsupported", "StableHLO cannot hold strings") from None
+    if holds_strings((model._weights, sample.inputs)):
+        raise EshkolError("unsupported", "StableHLO cannot hold strings")
+    with jax.enable_x64(True):
+        lowered = jax.jit(forward, keep_unused=True).lower(model._weights, sample.inputs)
     labelled = (
         {path: f"p.{path}" for path in model._weights},
         {name: jax.tree.map(lambda _, name=name: name, x) for name, x in sample.inputs.items()},

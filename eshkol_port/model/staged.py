@@ -17,7 +17,7 @@ from eshkol_lang.tuning.compiling import Compiled
 from eshkol_lang.tuning.copies import Copies
 
 
-def _holds_strings(tree: Any) -> bool:
+def holds_strings(tree: Any) -> bool:
     return any(getattr(leaf, "dtype", None) == dtypes.STRING for leaf in jax.tree.leaves(tree))
 
 
@@ -43,7 +43,7 @@ class Staged:
     def traced(self, *arguments: Any) -> tuple[Any, failures.Failure | None]:
         with places.tracing("compiled", staged=True):
             result = failures.collect(lambda: self.function(*arguments))
-            if _holds_strings(result):
+            if holds_strings(result):
                 raise places.stop("a string is a result of")
             return result
 
@@ -77,7 +77,7 @@ class Staged:
         except places.TraceStopped as stop:
             self._verdicts[modes.current()] = stop
         except TypeError:  # Looking for strings first would slow every call.
-            if not _holds_strings(arguments):
+            if not holds_strings(arguments):
                 raise
         return None
 

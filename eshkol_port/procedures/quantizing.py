@@ -69,7 +69,7 @@ class _Quantize(OpProcedure):
                 per_channel=per_channel,
                 exclude=plain(exclude),
             )
-        for text in quantized._notes:
+        for text in quantized.notes:
             print_note(text)
         return as_procedure(quantized)
 

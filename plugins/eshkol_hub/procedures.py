@@ -24,7 +24,7 @@ def _load_pretrained(name: str, *, dtype: Any = None, device: Any = None) -> Pro
     """
     places.before_effect("load-pretrained")
     model = pretrained.load_pretrained(name, dtype=plain(dtype), device=plain(device))
-    for text in model._notes:
+    for text in model.notes:
         print_note(text)
     return as_procedure(model)
 

@@ -13,7 +13,7 @@ import jax
 from eshkol_lang import places
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.evaluator.invocations import Invocation, watching
-from eshkol_lang.tensors import dtypes, failures
+from eshkol_lang.tensors import failures
 from eshkol_lang.tensors.abstract import is_constant
 from eshkol_lang.tensors.op import Call, Handler, wrapping
 from eshkol_lang.tuning.compiling import Compiled
@@ -22,6 +22,7 @@ from eshkol_port.insight.profiling.costs import Cost, Ledger, Place, labels_in
 from eshkol_port.insight.profiling.flops import flops_by_scope, with_every_result
 from eshkol_port.insight.profiling.kernels import Kernel, Kernels
 from eshkol_port.insight.profiling.timeline import DISPATCH, seconds_by_kernel, timeline_of
+from eshkol_port.model.staged import holds_strings
 
 _CACHE_SEES_LABELS = "jax_compilation_cache_include_metadata_in_key"
 _TRANSFORMED = "only one example of a vmap, one turn of a scan, and no backward pass is counted"
@@ -93,7 +94,7 @@ class Traced:
 
 
 def _refuse_strings(tree: Any) -> None:
-    if any(getattr(x, "dtype", None) == dtypes.STRING for x in jax.tree.leaves(tree)):
+    if holds_strings(tree):
         raise places.TraceStopped("untraceable", "strings are no part of compiled code")
 
 
