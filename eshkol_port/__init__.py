@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from eshkol_port.insight.drawing.run import graph
     from eshkol_port.insight.gradients import debug_gradients
     from eshkol_port.insight.profiling.run import profile
+    from eshkol_port.limiting import limits
     from eshkol_port.model.importing import import_model
     from eshkol_port.model.model import Model, load
     from eshkol_port.quantizing.run import quantize
@@ -30,6 +31,7 @@ __all__ = [
     "diff",
     "graph",
     "import_model",
+    "limits",
     "load",
     "lora",
     "profile",
@@ -47,6 +49,7 @@ __getattr__ = lazy_attributes(
         "eshkol_port.insight.drawing.run": ["graph"],
         "eshkol_port.insight.gradients": ["debug_gradients"],
         "eshkol_port.insight.profiling.run": ["profile"],
+        "eshkol_port.limiting": ["limits"],
         "eshkol_port.model.importing": ["import_model"],
         "eshkol_port.model.model": ["Model", "load"],
         "eshkol_port.quantizing.run": ["quantize"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,7 @@ from eshkol_port.cli import (
     fmt,
     importing,
     insight,
+    limits,
     plugins,
     quantize,
     repl,
@@ -65,11 +66,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _application() -> typer.Typer:
+def _application() -> Any:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_options)
     plugins.add_commands(app, _COMMANDS)
-    return app
+    limits.add_option(group := typer.main.get_command(app))
+    return group
 
 
 def _show_version(asked: bool) -> None:

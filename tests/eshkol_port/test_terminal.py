@@ -11,13 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import typer
 from numpy.testing import assert_allclose
 
 from eshkol_port.cli.app import _application
 from support.models import run_onnxruntime
 
-APPLICATION = typer.main.get_command(_application())
+APPLICATION = _application()
 REPORTING_NOTHING = {"demo", "generate-model-card", "graph", "header", "repl"}
 COLOUR = re.compile(r"\x1b\[[\d;]*(?<!\d)[349]\d[\d;]*m")
 
