@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from eshkol_lang.errors import EshkolError
+from eshkol_port.files import disk
 
-_FORCE_HINT = "choose another name, or pass --force to replace it"
+_PREFIX, _NEW, _OLD = ".eshkol-port-", "new", "old"
 _MODEL_FOLDER = "a model folder"
 
 
@@ -20,8 +21,10 @@ def check_file(target: Path, *, force: bool) -> None:
     _check_place(target)
     if target.is_dir():
         raise EshkolError("output", f"{target} is a folder", hint="name a file to write")
+    if target.exists() and not target.is_file():
+        raise EshkolError("output", f"{target} is a device or a pipe", hint="name a file to write")
     if os.path.lexists(target) and not force:
-        raise EshkolError("output", f"{target} already exists", hint=_FORCE_HINT)
+        raise _exists(target)
 
 
 def check_folder(
@@ -37,13 +40,18 @@ def check_folder(
             "output", message, hint="choose another name; --force will not replace it"
         )
     if not force:
-        raise EshkolError("output", f"{target} already exists", hint=_FORCE_HINT)
+        raise _exists(target)
+
+
+def _exists(target: Path) -> EshkolError:
+    hint = "choose another name, or pass --force to replace it"
+    return EshkolError("output", f"{target} already exists", hint=hint)
 
 
 def _check_place(target: Path) -> None:
     """Only a trial shows that a place can be written."""
     with _workspace(target) as workspace:
-        (workspace / target.name).touch()
+        (workspace / _NEW / target.name).touch()
 
 
 @contextmanager
@@ -51,13 +59,23 @@ def new_file(target: Path, *, force: bool) -> Iterator[Path]:
     """Yield a path to write. It becomes `target`, and files written beside it go along."""
     check_file(target, force=force)
     with _workspace(target) as workspace:
-        draft = workspace / target.name
+        draft = workspace / _NEW / target.name
         yield draft
-        companions = [path for path in workspace.iterdir() if path != draft]
-        for path in companions:
-            check_file(target.with_name(path.name), force=force)
-        for path in (*companions, draft):
-            path.replace(target.with_name(path.name))
+        drafts = [*(path for path in draft.parent.iterdir() if path != draft), draft]
+        targets = [target.with_name(path.name) for path in drafts]
+        for each in targets[:-1]:
+            check_file(each, force=force)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not force:
+            for path, each in zip(drafts, targets, strict=True):
+                if not disk.took_free_name(path, each):
+                    raise _exists(each)
+        elif len(drafts) == 1:
+            disk.flush(draft)
+            draft.replace(target)
+        else:
+            disk.flush(*drafts)
+            _replace_in_steps(drafts, targets, workspace)
 
 
 @contextmanager
@@ -66,36 +84,66 @@ def new_folder(
 ) -> Iterator[Path]:
     """Yield an empty folder to fill, which then becomes `target`."""
     check_folder(target, force=force, replaceable=replaceable, kind=kind)
-    target = target.resolve()
-    with _workspace(target) as workspace:
-        draft, old = workspace / "new", workspace / "old"
-        draft.mkdir()
+    place = target.resolve()
+    with _workspace(place) as workspace:
+        (draft := workspace / _NEW / place.name).mkdir()
         yield draft
-        if target.exists():
-            target.rename(old)
+        place.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.rename(target)
-        except BaseException:
-            if old.exists():
-                old.rename(target)
-            raise
+            draft.rename(place)  # This replaces nothing but an empty folder.
+        except OSError:
+            if not place.exists():
+                raise
+            # Another run may have written it since this one began.
+            check_folder(target, force=force, replaceable=replaceable, kind=kind)
+            disk.flush(*draft.rglob("*"), draft)
+            if not disk.exchanged(draft, place):
+                _replace_in_steps([draft], [place], workspace)
+
+
+def _replace_in_steps(drafts: Sequence[Path], targets: Sequence[Path], workspace: Path) -> None:
+    """The last target leaves first and comes last, so it is never seen beside another's parts."""
+    (old := workspace / _OLD).mkdir()
+    moves = [(each, old / each.name) for each in reversed(targets) if os.path.lexists(each)]
+    moves += zip(drafts, targets, strict=True)
+    done = []
+    try:
+        for source, destination in moves:
+            source.rename(destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            destination.rename(source)
+        old.rmdir()
+        raise
+    old.rename(workspace / "replaced")
 
 
 @contextmanager
 def _workspace(target: Path) -> Iterator[Path]:
-    """Yield a scratch folder beside `target`. On failure, remove the folders made to hold it."""
-    made = [folder for folder in target.absolute().parents if not os.path.lexists(folder)]
-    workspace = None
+    """Yield a scratch folder beside `target`, or beside its first folder that is missing."""
     try:
-        if not target.parent.exists():  # Otherwise a file in the way is reported as "exists".
-            target.parent.mkdir(parents=True, exist_ok=True)
-        workspace = Path(tempfile.mkdtemp(prefix=".eshkol-port-", dir=target.parent))
-        yield workspace
+        folder = target.absolute().parent
+        home = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        workspace = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+        try:
+            with disk.locked(workspace):
+                (workspace / _NEW).mkdir()
+                _take_abandoned(home, workspace)
+                yield workspace
+        finally:
+            if not (workspace / _OLD).exists():
+                shutil.rmtree(workspace, ignore_errors=True)
     except OSError as error:
         raise EshkolError("output", f"cannot write {target}: {error.strerror or error}") from None
-    finally:
-        if workspace:
-            shutil.rmtree(workspace, ignore_errors=True)
-        for folder in made:
-            with suppress(OSError):  # It is not empty if all went well.
-                folder.rmdir()
+
+
+def _take_abandoned(home: Path, workspace: Path) -> None:
+    """Remove what killed runs left, but for an old output that one had set aside."""
+    for other in home.glob(f"{_PREFIX}*"):
+        # A run fills its folder only once it has the lock.
+        with suppress(OSError):
+            if other != workspace and any(other.iterdir()):
+                with disk.locked(other) as is_abandoned:
+                    if is_abandoned and not (other / _OLD).exists():
+                        shutil.rmtree(other.rename(workspace / other.name))

@@ -6,7 +6,6 @@ A checkpoint is a model folder that also holds the state of the run.
 from __future__ import annotations
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
-from eshkol_port.files import output
+from eshkol_port.files import disk, output
 from eshkol_port.files.arrays import read_metadata, read_safetensors, write_safetensors
 from eshkol_port.model.folder import fill_folder
 from eshkol_port.model.model import Model
@@ -80,7 +79,10 @@ class RunFolder:
             return
         with self._writing():
             self.path.mkdir(parents=True, exist_ok=True)
-        with _locked(self.path):
+        with disk.locked(self.path) as is_ours:
+            if is_ours is False:
+                hint = "wait for it, or choose another name for the output"
+                raise EshkolError("output", f"another run is using {self.path}", hint=hint)
             try:
                 yield
             except BaseException:
@@ -156,9 +158,9 @@ class RunFolder:
             facts = json.dumps({"format_version": FORMAT_VERSION, **state.facts})
             write_safetensors(draft / STATE_FILE, state.arrays, {"eshkol.run": facts})
             (draft / LOG_FILE).write_text(_lines(state.history), "utf-8")
-            _flush(*draft.rglob("*"), draft)
+            disk.flush(*draft.rglob("*"), draft)
             draft.rename(target)
-            _flush(self.path)
+            disk.flush(self.path)
             for old in self.checkpoints()[:-_KEPT]:
                 self._remove(old)
         return target
@@ -178,33 +180,3 @@ class RunFolder:
 
 def _lines(history: Sequence[Record]) -> str:
     return "".join(json.dumps(record) + "\n" for record in history)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    if os.name != "posix":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            hint = "wait for it, or choose another name for the output"
-            raise EshkolError("output", f"another run is using {folder}", hint=hint) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _flush(*paths: Path) -> None:
-    for path in paths if os.name == "posix" else ():
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
