@@ -12,6 +12,7 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port.files import arrays, identify
+from eshkol_port.files.companions import companion
 from eshkol_port.files.fetching import fetch
 from eshkol_port.model import folder
 from eshkol_port.model.model import load
@@ -84,7 +85,7 @@ def _sharded(index: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     tensors: dict[str, np.ndarray] = {}
     metadata: dict[str, str] = {}
     for file in dict.fromkeys(shards.values()):
-        held, said = _whole(index.parent / file)
+        held, said = _whole(companion(index, file, "a shard"))
         listed = [name for name in shards if shards[name] == file]
         if absent := [name for name in listed if name not in held]:
             message = f"{index} puts {listing(absent, 3)} in {file}, which has no such tensor"

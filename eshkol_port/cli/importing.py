@@ -42,7 +42,7 @@ def import_(
 
     Example: eshkol-port import model.onnx -o port
     """
-    from eshkol_port.files.arrays import read_npz
+    from eshkol_port.files.npz import read_npz
     from eshkol_port.model import folder
     from eshkol_port.verification import python_files
 

@@ -79,7 +79,7 @@ def open_model(folder: Path, allow: str) -> Model:
 
 def read_inputs(path: Path, model: Model) -> dict[str, Any]:
     """Return the arrays in a file, which may be training data: a `target` is left out."""
-    from eshkol_port.files.arrays import read_npz
+    from eshkol_port.files.npz import read_npz
 
     return {n: x for n, x in read_npz(path).items() if n != "target" or n in model.input_names}
 

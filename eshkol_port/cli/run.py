@@ -55,13 +55,19 @@ def run(
 def _run_program(path: Path) -> None:
     import jax
 
+    from eshkol_lang import limits
     from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk, read_file
-    from eshkol_port.model.folder import is_model_source
+    from eshkol_port.files.arrays import read_types
+    from eshkol_port.model.folder import is_model_source, read_folder
+    from eshkol_port.model.program import Sources
 
-    # A model's source has no authority, even when it is named as a program.
-    allow = () if is_model_source(path) else PERMISSIONS
-    interpreter = Interpreter(registry.installed(), allow=allow, find_source=find_on_disk)
+    plugins = registry.installed()
     with jax.enable_x64(True):
+        if is_model_source(path):  # It has no authority, even when it is named as a program.
+            sources = Sources(read_folder(path.parent, read_types), path.parent, plugins, ())
+            with limits.counting_steps():
+                raise typer.Exit(sources.interpreter.run_program(sources.main))
+        interpreter = Interpreter(plugins, allow=PERMISSIONS, find_source=find_on_disk)
         raise typer.Exit(interpreter.run_program(read_file(path)))
 
 
@@ -71,7 +77,7 @@ def _run_model(
     import numpy as np
 
     from eshkol_lang.tensors.abstract import type_of
-    from eshkol_port.files import arrays
+    from eshkol_port.files import npz
     from eshkol_port.files.output import check_file, new_file
     from eshkol_port.model.inputs import flattened
 
@@ -86,7 +92,7 @@ def _run_model(
     results = {name: x.astype(str) if x.dtype == object else x for name, x in outputs.items()}
     if output:
         with new_file(output, force=force) as draft:
-            arrays.write_npz(draft, results)
+            npz.write_npz(draft, results)
     if json:
         facts = {name: _described(x, has_values=not output) for name, x in results.items()}
         show_json({"output": output and str(output), "outputs": facts})

@@ -10,7 +10,8 @@ import json
 import lzma
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -18,12 +19,18 @@ from pathlib import Path
 from typing import Any
 
 from eshkol_lang.errors import EshkolError, counted, did_you_mean, listing
+from eshkol_lang.limits import check_unpacked
 from eshkol_lang.syntax.reader import decode
 from eshkol_port.data.table import refusal
 from eshkol_port.files.identify import head_of, impostor
 
-UNPACKERS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".xz": lzma.decompress}
+UNPACKERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.GzipFile,
+    ".bz2": bz2.BZ2File,
+    ".xz": lzma.LZMAFile,
+}
 
+_CHUNK = 2**24
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
 _NUMBER = re.compile(r"[-+\d.,e]*\d|")
@@ -68,10 +75,18 @@ def read_text(path: Path) -> str:
     if not unpack and (known := impostor(path, head)):
         raise refusal(known.message, f"save it as {path.suffix}, in UTF-8")
     try:
-        content = unpack(path.read_bytes()) if unpack else path.read_bytes()
-    except (OSError, EOFError, ValueError, lzma.LZMAError) as error:
+        content = _unpacked(path, unpack) if unpack else path.read_bytes()
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
         raise refusal(f"cannot unpack {path}: {error}") from None
     return decode(str(path), content).text
+
+
+def _unpacked(path: Path, unpack: Callable[[Path], Any]) -> bytes:
+    content, stored = io.BytesIO(), path.stat().st_size
+    with unpack(path) as file:
+        while content.write(file.read(_CHUNK)):
+            check_unpacked(path, stored, content.tell())
+    return content.getvalue()
 
 
 def read_json_lines(path: Path) -> Records:

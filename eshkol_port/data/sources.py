@@ -16,8 +16,9 @@ from eshkol_port._arguments import require
 from eshkol_port.data import records
 from eshkol_port.data.columns import Layout
 from eshkol_port.data.table import TARGET, Table, is_text, refusal
-from eshkol_port.files.arrays import read_npz, read_safetensors
+from eshkol_port.files.arrays import read_safetensors
 from eshkol_port.files.identify import head_of
+from eshkol_port.files.npz import read_npz
 from eshkol_port.model.inputs import Input, as_numbers, converted
 
 Data = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str]

@@ -1,28 +1,24 @@
-"""Named arrays in `.npz` and safetensors files. Nothing is ever unpickled."""
+"""Named arrays in safetensors files."""
 
 from __future__ import annotations
 
 import json
 import operator
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import TensorType
+from eshkol_lang.tensors.abstract import TensorType, is_possible
 from eshkol_port.files import aligned, packing
 from eshkol_port.files.identify import head_of, impostor
 
-_SAVE_HINT = "save it with numpy.savez(path, name=array, …)"
 _METADATA = "__metadata__"
 _PACKED = "eshkol.packed"
 _FLOAT8 = {
@@ -37,45 +33,6 @@ _FLOAT8 = {
 def bytes_of(array: Any) -> memoryview:
     """Return the elements in order, without a copy if they lie so."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-
-
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    head = head_of(path)
-    if head.startswith(b"\x93NUMPY"):
-        raise EshkolError("file", f"{path} holds one array, without a name", hint=_SAVE_HINT)
-    if not head.startswith(b"PK"):
-        error = impostor(path, head)
-        message = error.message if error else f"{path} is not an .npz file"
-        raise EshkolError("file", message, hint=_SAVE_HINT)
-    name = None
-    try:
-        with zipfile.ZipFile(path) as archive:
-            arrays = {}
-            for name in archive.namelist():
-                with archive.open(name) as member:
-                    array = np.lib.format.read_array(member, allow_pickle=False)
-                native = array.dtype.newbyteorder("=")
-                arrays[name.removesuffix(".npy")] = array.astype(native, copy=False)
-            return arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise EshkolError("file", f"{path} is damaged or cut short", hint="save it again") from None
-    except (ValueError, MemoryError, RuntimeError) as error:
-        raise EshkolError(
-            "file",
-            f"{name} in {path} is not an array of numbers: {error}",
-            hint=f"pad rows to one length, and {_SAVE_HINT}",
-        ) from None
-
-
-def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Write `arrays` under any names. A type that NumPy lacks becomes float32 or int8."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, value in arrays.items():
-            array = np.asarray(value)
-            array = array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
-            array = array.astype(dtypes.carrier(array.dtype), copy=False)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
@@ -142,9 +99,11 @@ def read_types(path: Path) -> dict[str, TensorType]:
     for name, (dtype, _) in found.items():
         if dtype not in known:
             raise EshkolError("unsupported", f"{name} in {path} has the unsupported dtype {dtype}")
-    return {
-        name: TensorType(known[dtype], shape) for name, (dtype, shape) in found.items()
-    } | packed
+    types = {name: TensorType(known[code], shape) for name, (code, shape) in found.items()} | packed
+    for name, each in types.items():
+        if not is_possible(each):
+            raise EshkolError("file", f"{path} is damaged: {name} is said to be {str(each)[:80]}")
+    return types
 
 
 def write_safetensors(

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 from collections.abc import Collection
 from itertools import chain
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_port.registry import Entry, Plugins
 
-LFS_POINTER = b"version https://git-lfs"
+_LFS_POINTER = b"version https://git-lfs"
 AGAINST_HINT = "name a reference with --against FILE"
 
 _HEAD_LENGTH = 2**16
 FROM_PYTORCH = "import the module as FILE.py:NAME, or save it with torch.export.save"
+_AGAIN, _CONVERT = "download or save it again", "convert it to ONNX with its own framework"
+_WEB_PAGE = rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)"
 _ZIP = rb"PK\x03\x04"
 _NPZ, _SAFETENSORS = _ZIP + rb".{0,500}?\.npy", rb'.{4}\0{4}\{["}]'
 # These are no impostors to a reader that is meant for their suffix.
@@ -24,21 +25,30 @@ _SUFFIXES = {_NPZ: ".npz", _ZIP: ".pt2", _SAFETENSORS: ".safetensors"}
 
 # First bytes, what they show the file to be, and what to do about it.
 _IMPOSTORS = [
-    (rb"\Z", "is empty", "download or save it again"),
+    (rb"\Z", "is empty", _AGAIN),
     (
-        LFS_POINTER,
+        _LFS_POINTER,
         "is a Git LFS pointer, and not the file that it points to",
         "run git lfs pull, or download the file itself",
     ),
-    (
-        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)",
-        "is a web page",
-        "download the file itself, and not the page that shows it",
-    ),
+    (_WEB_PAGE, "is a web page", "download the file itself, and not the page that shows it"),
+    (rb'\s*\{\s*"(error|message|detail)"\s*:', "is a server's error message", _AGAIN),
+    (rb"\0{64}", "starts with nothing but zeros, as an unfinished download does", _AGAIN),
     (_NPZ, "is a NumPy .npz archive", "name the model here, not its data"),
     (_ZIP, "is a zip archive, perhaps a PyTorch checkpoint", f"unpack it, or {FROM_PYTORCH}"),
     (rb"\x80[\x02-\x05]", "is a Python pickle, which is never opened", FROM_PYTORCH),
     (rb"\x1f\x8b", "is compressed with gzip", "unpack it first"),
+    (rb"BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf", "is compressed", "unpack it first"),
+    (rb".{257}ustar", "is a tar archive", "unpack it first"),
+    (rb"\x93NUMPY", "is a NumPy array", "name the model here, not its data"),
+    (rb"GGUF", "is a GGUF file, which holds weights but no computation", "import an ONNX export"),
+    (rb"\x89HDF", "is an HDF5 file, perhaps of Keras", _CONVERT),
+    (rb".{4}TFL3", "is a TensorFlow Lite model", _CONVERT),
+    (
+        rb"\s*(<\s*)?ir_version\s*:|\s*\{\s*.ir_?[vV]ersion",
+        "is ONNX written as text",
+        "read it with onnx.load, and save it as a .onnx file with onnx.save",
+    ),
     (
         rb".{4}ORTM",
         "is in ONNX Runtime's ORT format",
@@ -55,6 +65,9 @@ _IMPOSTORS = [
 def head_of(path: Path) -> bytes:
     """Return the first bytes of a file, or say why there are none."""
     try:
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            message = f"{path} is a pipe or a device, and not a file"
+            raise EshkolError("file", message, hint="save its content in a file first")
         with path.open("rb") as file:
             return file.read(_HEAD_LENGTH)
     except FileNotFoundError:
@@ -72,6 +85,14 @@ def impostor(path: Path, head: bytes, welcome: Collection[str] = ()) -> EshkolEr
             error = EshkolError("file", f"{path} {verdict}", hint=hint)
             return None if _SUFFIXES.get(pattern) in welcome else error
     return None
+
+
+def require_data(path: Path) -> None:
+    """Refuse what a failed download leaves in place of raw bytes, which have no mark to check."""
+    head = head_of(path)
+    for pattern, verdict, hint in _IMPOSTORS:
+        if pattern in (_LFS_POINTER, _WEB_PAGE) and re.match(pattern, head):
+            raise EshkolError("file", f"{path} {verdict}", hint=hint)
 
 
 def importer_for(path: Path, plugins: Plugins, name: str | None = None) -> Entry:
@@ -105,7 +126,7 @@ def _reader(path: Path, plugins: Plugins, kinds: list[str], named: Entry | None)
     chosen = named or next(filter(None, claims), None)
     is_recognised = any(entry.recognises and entry.recognises(head) for entry in readers)
     # A third party's format may well be a zip archive or compressed, under a suffix of its own.
-    is_a_file = head and not head.startswith(LFS_POINTER)
+    is_a_file = head and not head.startswith(_LFS_POINTER)
     if chosen and is_a_file and not plugins.is_built_in(chosen.plugin):
         return chosen
     if not is_recognised and (error := impostor(path, head, chosen.suffixes if chosen else ())):
@@ -118,16 +139,6 @@ def _reader(path: Path, plugins: Plugins, kinds: list[str], named: Entry | None)
         f"{path} is not a model in a known format ({known})",
         hint=plugins.hint("if it is one, name its format with --from"),
     )
-
-
-def lies_beside(location: str, file: Path) -> bool:
-    """Return whether `location` stays in the folder of `file`, or of the file that it links to."""
-    spellings = PurePosixPath(location), PureWindowsPath(location)
-    if "\0" in location or any(path.anchor or ".." in path.parts for path in spellings):
-        return False
-    homes = file.parent.resolve(), file.resolve().parent
-    target = Path(os.path.realpath(file.parent / location))
-    return any(target.is_relative_to(home) for home in homes)
 
 
 def sha256(path: Path) -> str:

@@ -33,4 +33,5 @@ def from_bytes(data: np.ndarray, dtype: dtypes.DType, shape: Sequence[int]) -> n
         bits = dtypes.width(dtype)
         rows = (data[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
         data = rows.ravel()[: math.prod(shape)]
-    return data.view(dtype).reshape(shape)
+    # XLA takes for granted that a boolean's byte is 0 or 1.
+    return (data != 0 if dtype == dtypes.BOOL else data.view(dtype)).reshape(shape)

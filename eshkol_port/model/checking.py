@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 
+from eshkol_lang import limits
 from eshkol_lang.checking.checker import Checker
 from eshkol_lang.checking.equations import Narrowing
 from eshkol_lang.checking.findings import Finding, Findings
@@ -48,14 +49,16 @@ def _forward_tried(
     checker = Checker(sources.interpreter)
     stored = {path: Abstract(each.dtype, each.shape) for path, each in port.weights.items()}
     with jax.enable_x64(True), checker.running():
-        module = sources.interpreter.load(sources.main)
+        with limits.counting_steps():
+            module = sources.interpreter.load(sources.main)
         try:
             forward = forward_of(module)
             declarations = sources.interpreter.weights
-            weights, _ = settle_weights(parted(stored, declarations)[0], declarations)
+            with limits.counting_steps():
+                weights, _ = settle_weights(parted(stored, declarations)[0], declarations)
         except EshkolError as error:
             if not checker.findings.of("error"):
-                is_definite = error.code in ("model", "weights")
+                is_definite = error.code in ("model", "weights", "limit")
                 checker.findings.add("error" if is_definite else "unchecked", error)
             yield checker, None
             return

@@ -13,7 +13,7 @@ from eshkol_lang.evaluator.procedures import is_number
 from eshkol_lang.library.weights import Declaration
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.abstract import ARRAYS
+from eshkol_lang.tensors.abstract import ARRAYS, TensorType, check_size
 from eshkol_lang.tensors.sizes import show_shape
 
 
@@ -54,6 +54,7 @@ def _initial(declaration: Declaration, stored: Mapping[str, Any]) -> Any:
     if declaration.init is None or declaration.shape is None:
         hint = did_you_mean(declaration.path, stored) or "a new weight needs a shape and an :init"
         raise _error(declaration, f"the weight {declaration.path} is not stored", hint)
+    check_size(f"the weight {declaration.path}", TensorType(dtypes.F32, declaration.shape))
     value = declaration.initial_value()
     if is_number(value):
         return np.full(declaration.shape, float(value), dtypes.F32)

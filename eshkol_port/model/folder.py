@@ -13,6 +13,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.interpreter import read_file
 from eshkol_port.files import output
 from eshkol_port.files.arrays import read_safetensors, write_safetensors
+from eshkol_port.files.companions import lies_beside
+from eshkol_port.files.identify import require_data
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
 
 FORMAT_VERSION = 1
@@ -41,9 +43,25 @@ def read_folder(folder: Path, read: Callable[[Path], Mapping[str, Any]] = read_s
                 "folder", message, hint=f"eshkol-port import {folder} -o DIR makes one"
             )
         raise EshkolError("folder", f"there is no folder {folder}", hint="check the path")
+    while True:  # Another run may replace the folder between two of its files.
+        before = folder.stat()
+        try:
+            port = _read_files(folder, read)
+        except (EshkolError, OSError, ValueError, KeyError):
+            if os.path.samestat(before, folder.stat()):
+                raise
+        else:
+            if os.path.samestat(before, folder.stat()):
+                return port
+
+
+def _read_files(folder: Path, read: Callable[[Path], Mapping[str, Any]]) -> Port:
     for name in MODEL_FILES:
-        if not (folder / name).is_file():
+        if not os.path.isfile(folder / name):  # noqa: PTH113  This never raises.
             raise EshkolError("folder", f"{folder} is not a whole model folder: it has no {name}")
+        if not lies_beside(folder / name, folder / PROVENANCE_FILE):
+            message = f"{folder / name} is a link to a file outside the model's folder"
+            raise EshkolError("folder", message, hint="put a copy in its place")
     provenance = _read_provenance(folder)
     sources = {
         path.relative_to(folder).as_posix(): read_file(path).text for path in _sources(folder)
@@ -54,20 +72,14 @@ def read_folder(folder: Path, read: Callable[[Path], Mapping[str, Any]] = read_s
 def _sources(folder: Path) -> list[Path]:
     """Return `model.esk`, and the modules that lie where it really does."""
     main = folder / SOURCE_FILE
-    homes = folder.resolve(), main.resolve().parent
     return [main] + [
         path
         for path in sorted(folder.rglob("*.esk"))
         if path != main
         and path.is_file()
         and not path.name.startswith(".")
-        and (path.resolve().is_relative_to(homes[0]) or _is_cache_blob(path, homes[1]))
+        and lies_beside(path, folder / PROVENANCE_FILE)
     ]
-
-
-def _is_cache_blob(path: Path, home: Path) -> bool:
-    """A hub's cache links each file of a model into one folder of blobs."""
-    return home.name == "blobs" and path.resolve().parent == home
 
 
 def write_folder(port: Port, folder: Path, *, force: bool, extras: Sequence[Path] = ()) -> None:
@@ -130,13 +142,15 @@ def _relative(path: Path | None, folder: Path) -> str | None:
 
 
 def _read_provenance(folder: Path) -> Provenance:
-    file = folder / PROVENANCE_FILE
+    require_data(file := folder / PROVENANCE_FILE)
     try:
         document = json.loads(file.read_bytes())
         version = _typed(document["format_version"], int)
         if version > FORMAT_VERSION:
             message = f"{folder} has format version {version}; this release reads {FORMAT_VERSION}"
             raise EshkolError("folder", message, hint="upgrade eshkol-port")
+        if version < 1:
+            raise ValueError(f"there is no format version {version}")
         return _from_json(document, folder)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -150,11 +164,11 @@ def _from_json(document: dict[str, Any], folder: Path) -> Provenance:
 
     original, equations = document.get("original"), document.get("equations")
     if original is not None:
-        path, opset = original.get("path"), original.get("opset")
+        path, digest, opset = map(original.get, ("path", "sha256", "opset"))
         original = Original(
             _typed(original["format"], str),
             None if path is None else Path(os.path.normpath(folder.resolve() / path)),
-            original.get("sha256"),
+            None if digest is None else _typed(digest, str),
             None if opset is None else _typed(opset, int),
             names("data_sha256", original),
             tuple(_typed(name, str) for name in original.get("options", ())),

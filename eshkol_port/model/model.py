@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eshkol_lang import limits
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.library import random
@@ -76,7 +77,12 @@ class Model:
         self._seeds, self._home, self._allow = itertools.count(), home, allow
         self._copies: Copies = {}
         self._guessed_roles, self._notes = port.guessed_roles, port.notes
-        with jax.enable_x64(True), jax.ensure_compile_time_eval(), random.generating():
+        with (
+            jax.enable_x64(True),
+            jax.ensure_compile_time_eval(),
+            random.generating(),
+            limits.counting_steps(),
+        ):
             self._program = Program(port, home, registry.installed(), allow)
             declarations = self._program.declarations
             stored, changes = parted(port.weights, declarations)
@@ -271,6 +277,8 @@ class Model:
         """The model's ops, for analyses that can do without. Its weights may be older ones."""
         try:
             return self._record()
+        except limits.Exceeded:
+            raise
         except EshkolError:
             return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from eshkol_lang import limits
 from eshkol_lang.data import Record, Tensor, make_list
 from eshkol_lang.errors import EshkolError
 
@@ -17,6 +18,7 @@ def _tree(weights: Mapping[str, Any]) -> _Branch:
     root = _Branch()
     for path, value in weights.items():
         *parents, last = path.split(".")
+        limits.NESTING.check(len(parents), f"the path {path[:40]}… has too many parts")
         branch = root
         for part in parents:
             branch = branch.setdefault(part, _Branch()) if isinstance(branch, _Branch) else branch

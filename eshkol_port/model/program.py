@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from eshkol_lang import places
+from eshkol_lang import limits, places
 from eshkol_lang.data import List, Record, Tensor, TracedList, Values
 from eshkol_lang.errors import EshkolError, Source, counted, listing, site
 from eshkol_lang.evaluator import machine
@@ -83,7 +83,7 @@ class Sources:
         self.interpreter = Interpreter(plugins, allow=allow, find_source=self._find)
 
     def _find(self, name: str, requirer: Source) -> Source | None:
-        here = next(path for path, source in self._sources.items() if source is requirer)
+        here = next((path for path, source in self._sources.items() if source is requirer), "")
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(here), f"{name}.esk"))
         return self._sources.get(beside) or self._sources.get(f"{name}.esk")
 
@@ -126,7 +126,8 @@ class Program:
         site.span = self.forward.code.span
         with nullcontext() if "training" in modes.current() else random.generating(key):
             p = paths.as_record(self.adapters.merged(weights))
-            result = machine.call(self.forward, p, *arguments)
+            with limits.counting_steps():
+                result = machine.call(self.forward, p, *arguments)
         if not (named := self._named(result)):
             raise self._bad_result("forward returns no output")
         return OrderedDict((name, self._array(name, value)) for name, value in named)

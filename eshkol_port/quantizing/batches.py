@@ -12,7 +12,7 @@ import numpy as np
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.forms import Name
 from eshkol_port._arguments import require
-from eshkol_port.files.streaming import StoredRows, opened_npz
+from eshkol_port.files.npz import StoredRows, opened_npz
 from eshkol_port.model.inputs import Input, as_numbers, prepare
 
 Arrays = Mapping[str, Any]

@@ -16,6 +16,7 @@ from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
 from eshkol_port import registry
 from eshkol_port.files import identify
+from eshkol_port.files.companions import companion
 from eshkol_port.model.importing import may_hold_code
 from eshkol_port.model.inputs import Input, flattened, gathered
 from eshkol_port.model.model import Model, load
@@ -89,11 +90,11 @@ def _original(model: Model) -> Path:
         raise EshkolError(
             "no-reference", "this model records no original", hint=identify.AGAINST_HINT
         )
-    data = {original.path.parent / name: digest for name, digest in original.data_sha256.items()}
-    for path, digest in {original.path: original.sha256, **data}.items():
-        if not path.is_file():
+    for name, digest in {original.path.name: original.sha256, **original.data_sha256}.items():
+        if not os.path.isfile(path := original.path.parent / name):  # noqa: PTH113  Never raises.
             message = f"the original is no longer at {path}"
             raise EshkolError("reference", message, hint=identify.AGAINST_HINT)
+        companion(original.path, name, "some of its data")
         if identify.sha256(path) != digest:
             message = f"{path} is not the file that was imported: its SHA-256 differs"
             hint = f"to use it anyway, pass --against {original.path}"

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import InlinePass
 
 from eshkol_import_onnx import protos
+from eshkol_import_onnx.measuring import check_extent
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_onnx_ops.schemas import full_name, schema_of
 
@@ -46,15 +47,21 @@ def invalid(path: Path, problem: str, hint: str = "export the model again") -> E
 def parse_file(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError:
-        proto = None
-    if proto is None or not proto.HasField("graph"):
-        raise EshkolError(
-            "file",
-            f"{path} is not an ONNX model, or it is corrupt or cut short",
-            hint="if it was downloaded, check its size and download it again",
-        )
+    except DecodeError as error:
+        raise undecodable(path, error) from None
+    if not proto.HasField("graph"):
+        raise undecodable(path)
     return proto
+
+
+def undecodable(path: Path, error: DecodeError | None = None) -> EshkolError:
+    if "depth" in str(error).lower():
+        return invalid(path, "its subgraphs or types nest more deeply than protobuf can read")
+    return EshkolError(
+        "file",
+        f"{path} is not an ONNX model, or it is corrupt or cut short",
+        hint="if it was downloaded, check its size and download it again",
+    )
 
 
 def holds_only_weights(proto: onnx.ModelProto) -> bool:
@@ -64,8 +71,10 @@ def holds_only_weights(proto: onnx.ModelProto) -> bool:
 
 def load_model(proto: onnx.ModelProto, path: Path) -> OnnxModel:
     opset = _opset(proto, path)
+    check_extent(proto, path)
     try:
         with quiet():
+            protos.require_sound_names(proto)
             model = ir.from_proto(protos.readable(proto))
             _keep_versions_of_functions(model)
             InlinePass()(model)

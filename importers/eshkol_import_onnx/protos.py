@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from onnx import numpy_helper
 
 MAP_READERS = ("CastMap", "DictVectorizer")
-
-_MOST_DENSE_ELEMENTS = 2**31
 
 
 def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -24,6 +24,48 @@ def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 def _graphs(proto: onnx.ModelProto) -> list[onnx.GraphProto]:
     attributes = (each for node in nodes_in(proto.graph.node) for each in node.attribute)
     return [proto.graph, *(each.g for each in attributes if each.HasField("g"))]
+
+
+def require_sound_names(proto: onnx.ModelProto) -> None:
+    """Of two things with one name, onnx-ir would keep either, and say nothing."""
+    for graph in _graphs(proto):
+        sparse = (each.values for each in graph.sparse_initializer)
+        _require_distinct("initializers", (*graph.initializer, *sparse))
+        _require_distinct("inputs", graph.input)
+    for node in nodes_in([*proto.graph.node, *(n for each in proto.functions for n in each.node)]):
+        _require_distinct(f"attributes of a {node.op_type} node", node.attribute)
+    _require_text(proto)
+
+
+def _require_distinct(kind: str, things: Sequence[Any]) -> None:
+    first: dict[str, Any] = {}
+    for each in things:
+        earlier = first.setdefault(each.name, each)
+        if earlier is not each and (kind == "inputs" or earlier != each):
+            raise ValueError(f"two {kind} are named {each.name}")
+
+
+def _require_text(message: Message) -> None:
+    """Protobuf gives bytes in place of a string that is not UTF-8."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name == "doc_string":
+            continue
+        if field.is_repeated or message.HasField(field.name):
+            held = getattr(message, field.name)
+            for each in held if field.is_repeated else [held]:
+                if isinstance(each, bytes):
+                    raise ValueError(f"the {field.name} {each[:40]!r} is not UTF-8")
+                if isinstance(each, Message):
+                    _require_text(each)
+
+
+def relocate(proto: onnx.ModelProto, locations: Mapping[str, str]) -> None:
+    """Point the tensors with external data at other files."""
+    tensors = [each.t for node in nodes_in(proto.graph.node) for each in node.attribute]
+    for tensor in (*tensors, *(each for graph in _graphs(proto) for each in graph.initializer)):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = locations.get(entry.value, entry.value)
 
 
 def _sparse_attributes(proto: onnx.ModelProto) -> list[onnx.AttributeProto]:
@@ -87,8 +129,6 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     name, shape = sparse.values.name, tuple(sparse.dims)
     if any(part.external_data for part in (sparse.values, sparse.indices)):
         raise ValueError(f"the sparse tensor {name} has external data, which is not supported")
-    if math.prod(shape) > _MOST_DENSE_ELEMENTS:
-        raise ValueError(f"the sparse tensor {name} is too large to be made dense")
     values = numpy_helper.to_array(sparse.values)
     dense = np.full(math.prod(shape), "" if values.dtype == object else 0, values.dtype)
     if values.size:

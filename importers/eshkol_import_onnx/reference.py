@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ import onnxruntime
 from eshkol_import_onnx import runtime
 from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file, quiet
 from eshkol_import_onnx.precision import float_types
-from eshkol_import_onnx.protos import map_inputs
+from eshkol_import_onnx.protos import map_inputs, relocate
 from eshkol_import_onnx.quantized.faithful import make_faithful, needs_care
 from eshkol_import_onnx.quantized.without_rounding import remove_rounding
-from eshkol_import_onnx.tensors import elements
+from eshkol_import_onnx.tensors import data_files, elements
 from eshkol_lang.errors import EshkolError
 from eshkol_port.files.identify import only_weights
 
@@ -34,6 +35,7 @@ class _OnnxFile:
         if holds_only_weights(proto := parse_file(path)):
             raise only_weights(path)
         self._path, self._model = path, load_model(proto, path)
+        self._data = data_files(self._model)
         self._is_dequantized, self._maps = dequantize, map_inputs(proto.graph)
         self.notes: list[str] = []
         if dequantize and remove_rounding(proto := self._proto()):
@@ -105,11 +107,20 @@ class OnnxRuntime(_OnnxFile):
         nodes = self._model.content.graph.all_nodes()
         if needs_care(node.op_type for node in nodes) or self.notes:
             self.notes += make_faithful(proto := self._proto())
-        source = proto.SerializeToString() if self.notes else path
-        self._session = runtime.open_session(source, path)
+        if self.notes or any(file.resolve() != file.absolute() for file in self._data.values()):
+            self._session = self._open(proto if self.notes else self._proto())
+        else:
+            self._session = runtime.open_session(path, path)
         self._showing: Any = None
         on_gpu = "CUDAExecutionProvider" in self._session.get_providers()
         self.name = f"ONNX Runtime {onnxruntime.__version__}{' with CUDA' * on_gpu} on {path.name}"
+
+    def _open(self, proto: onnx.ModelProto) -> Any:
+        """The runtime follows no link out of a folder, and a hub's cache is made of such links."""
+        files = {location: file.resolve() for location, file in self._data.items()}
+        home = Path(os.path.commonpath([x.parent for x in files.values() or [self._path]]))
+        relocate(proto, {name: file.relative_to(home).as_posix() for name, file in files.items()})
+        return runtime.open_session(proto.SerializeToString(), self._path, home)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return self._without_maps(runtime.run(self._session, self._with_maps(inputs)))
@@ -120,7 +131,7 @@ class OnnxRuntime(_OnnxFile):
             make_faithful(proto := self._proto())
             shown = {output.name for output in proto.graph.output}
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in labels if n not in shown)
-            self._showing = runtime.open_session(proto.SerializeToString(), self._path)
+            self._showing = self._open(proto)
         results = runtime.run(self._showing, inputs)
         return {label: results[name] for name, label in labels.items()}
 

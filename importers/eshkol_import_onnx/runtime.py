@@ -28,14 +28,15 @@ _BEYOND_NUMPY = {
 }
 
 
-def open_session(model: Path | bytes, path: Path) -> Any:
+def open_session(model: Path | bytes, path: Path, data: Path | None = None) -> Any:
+    """`path` is what messages call the model, and `data` the folder of its external data."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its idle threads would otherwise take the cores from XLA.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     folder = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(folder, str(path.parent))
+    options.add_session_config_entry(folder, str(data or path.parent))
     device = default_device()
     settings = {"use_tf32": 0, "device_id": device.local_hardware_id}
     gpu = [("CUDAExecutionProvider", settings)] if device.platform == "gpu" and _has_cuda() else []

@@ -14,9 +14,10 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, TensorProto
 
-from eshkol_import_onnx.loading import parse_file
+from eshkol_import_onnx.loading import parse_file, undecodable
 
 _LARGE = 2**20
+_MOST_FIELDS = 100  # A tensor with more has a field for each element.
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _PATH_TO_BYTES = {
     ModelProto: ModelProto.GRAPH_FIELD_NUMBER,
@@ -34,19 +35,29 @@ class _Field(NamedTuple):
     end: int
 
 
+class _Unusual(Exception):
+    """The file may be sound, but it must be parsed whole."""
+
+
 def skim_file(path: Path) -> onnx.ModelProto:
     """The large weights become external data, whose file is the model's own."""
     model = ModelProto()
     try:
         with path.open("rb") as file:
             _merge(model, file, 0, os.fstat(file.fileno()).st_size)
-    except (DecodeError, ValueError):
-        return parse_file(path)  # It knows what to say.
-    return model if model.HasField("graph") else parse_file(path)
+    except DecodeError as error:
+        raise undecodable(path, error) from None
+    except _Unusual:
+        return parse_file(path)
+    if not model.HasField("graph"):
+        raise undecodable(path)
+    return model
 
 
 def _merge(message: Message, file: BinaryIO, start: int, end: int) -> None:
-    for field in _fields(file, start, end):
+    for count, field in enumerate(_fields(file, start, end)):
+        if isinstance(message, TensorProto) and count == _MOST_FIELDS:
+            raise _Unusual
         if field.number != _PATH_TO_BYTES[type(message)] or field.end - field.content < _LARGE:
             file.seek(field.start)
             message.MergeFromString(file.read(field.end - field.start))
@@ -60,6 +71,8 @@ def _merge(message: Message, file: BinaryIO, start: int, end: int) -> None:
 
 def _point_at(tensor: TensorProto, name: str, field: _Field) -> None:
     place = {"location": name, "offset": field.content, "length": field.end - field.content}
+    if not name.isprintable():  # Protobuf takes only valid Unicode.
+        raise _Unusual
     for key, value in place.items():
         tensor.external_data.add(key=key, value=str(value))
 
@@ -68,7 +81,7 @@ def _require_one_source(message: Message) -> None:
     if isinstance(message, TensorProto) and message.external_data:
         is_plain = len(message.external_data) == 3 and not message.HasField("raw_data")
         if not is_plain or message.data_location or message.data_type == TensorProto.STRING:
-            raise DecodeError
+            raise _Unusual
         message.data_location = TensorProto.EXTERNAL
 
 
@@ -80,7 +93,8 @@ def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
             size = _varint(file) * (kind == _DELIMITED)
         elif (size := _FIXED_SIZES.get(kind, -1)) < 0:
             raise DecodeError
-        if (field := _Field(number, start, file.tell(), file.tell() + size)).end > end:
+        field = _Field(number, start, file.tell(), file.tell() + size)
+        if field.end > end or not number:
             raise DecodeError
         yield field
         start = field.end

@@ -24,8 +24,9 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph import control
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import current_recorder, is_recording, recording
+from eshkol_lang.limits import Exceeded
 from eshkol_lang.tensors import containers, dtypes, rules, sizes
-from eshkol_lang.tensors.abstract import Abstract
+from eshkol_lang.tensors.abstract import MAX_RANK, Abstract, TensorType, check_size
 from eshkol_lang.tensors.containers import Container, Unranked
 from eshkol_onnx_ops import table
 from eshkol_onnx_ops.table import Body, Reader, Unsupported
@@ -63,7 +64,10 @@ def _input(value: ir.Value, named: dict[str, sizes.Size]) -> Abstract:
             return None
         return named.setdefault(str(dim.value), sizes.variable(str(dim.value)))
 
-    return containers.instance(from_onnx(value.type, value.shape, size))
+    if isinstance(type_ := from_onnx(value.type, value.shape, size), TensorType):
+        rules.require(len(type_.shape) <= MAX_RANK, f"has more than {MAX_RANK} axes")
+        check_size("the tensor", type_)
+    return containers.instance(type_)
 
 
 def _is_unranked(value: Any) -> bool:
@@ -103,6 +107,9 @@ class _Scope:
                 raise
             if error.span:  # It is in a definition that the user wrote.
                 raise
+            if isinstance(error, Exceeded):
+                message = f"{path}: in {subject}, {error.message}"
+                raise _Blamed(error.code, message, hint=error.hint) from None
             details = f" ({error.label})" if error.label else ""
             raise _Blamed.of(invalid(path, f"in {subject}, {error.message}{details}")) from None
 

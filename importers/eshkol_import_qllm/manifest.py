@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +14,9 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_lang.interpreter import read_file
-from eshkol_port.files import identify
+from eshkol_lang.limits import NESTING, check_unpacked
+from eshkol_lang.tensors.abstract import least_bytes
+from eshkol_port.files.companions import companion
 from eshkol_qllm.tensors import View, dtype_named, row_major, sparse
 
 _FIELDS = "file", "dtype", "shape", "strides", "offset", "type"
@@ -46,7 +47,11 @@ def read_manifest(path: Path) -> tuple[Any, list[Dump]]:
         _require_known(document, ("config", "tensors"), "a manifest")
         named = list(_entries(document["tensors"], ()))
         _without_repeats(named)
-        return document.get("config"), [_dump(name, entry, path) for name, entry in named]
+        dumps = [_dump(name, entry, path) for name, entry in named]
+        files = {(each.folder / each.location).resolve() for each in dumps}
+        read = sum(max(least_bytes(x.view), x.view.reach_in_bytes) for x in dumps if x.view.reach)
+        check_unpacked("its list of tensors", sum(file.stat().st_size for file in files), read)
+        return document.get("config"), dumps
     except EshkolError as error:
         error.message = error.message if str(path) in error.message else f"{path}: {error.message}"
         raise
@@ -66,9 +71,8 @@ def _parse(path: Path) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [
-        name for name, count in Counter(dict_key for dict_key, _ in pairs).items() if count > 1
-    ]:
+    counts = Counter(name for name, _ in pairs)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise EshkolError("manifest", f"{repeated[0]} is given twice", hint="remove one")
     return dict(pairs)
 
@@ -84,6 +88,7 @@ def _entries(table: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     if isinstance(table, dict) and (
         not path or (table and all(isinstance(x, dict) for x in table.values()))
     ):
+        NESTING.check(len(path), "its tables nest too deeply")
         for key, inner in table.items():
             yield from _entries(inner, (*path, key))
     else:
@@ -107,13 +112,7 @@ def _dump(name: str, entry: Any, manifest: Path) -> Dump:
         if not isinstance(numbers, list) or any(type(n) is not int or n < 0 for n in numbers):
             raise refuse(f"needs {wanted}, 0 or more, as its {key}; got {str(entry[key])[:40]}")
     location, offset = str(entry["file"]), entry.get("offset", 0)
-    if not identify.lies_beside(location, manifest):
-        hint = "keep the file in that folder, and give its path from there"
-        raise refuse(f"is in {location}, which is absolute or outside the manifest's folder", hint)
-    if not os.path.isfile(file := manifest.parent / location):  # noqa: PTH113  This never raises.
-        raise refuse(f"is in {location}, which is missing")
-    if identify.head_of(file).startswith(identify.LFS_POINTER):
-        raise refuse(f"is in {location}, which is a Git LFS pointer", "run git lfs pull")
+    file = companion(manifest, location, name)
     dtype, shape = dtype_named(entry["dtype"], name), tuple(entry["shape"])
     room = max(0, file.stat().st_size - offset)
     strides = tuple(entry["strides"]) if "strides" in entry else row_major(shape[:64])

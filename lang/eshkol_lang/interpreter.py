@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Protocol
 
-from eshkol_lang import places
+from eshkol_lang import limits, places
 from eshkol_lang.effects import stack
 from eshkol_lang.errors import EshkolError, Source, Span, did_you_mean, site
 from eshkol_lang.evaluator import machine
@@ -280,10 +280,12 @@ class Interpreter:
 def _run(forms: Sequence[Form], module: Module, *, definitions_only: bool = False) -> Any:
     # The process shares these, and a run that is cut short cannot undo its `parameterize`.
     ports = {port: port.contents() for port in (CURRENT_INPUT, CURRENT_OUTPUT, CURRENT_ERROR)}
+    budget = limits.forms.get()
     try:
         return machine.run(lambda k: run_forms(forms, module, k, definitions_only=definitions_only))
     finally:
         site.span = None
+        limits.forms.set(budget)
         for port, contents in ports.items():
             port.restore(contents)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
 from eshkol_lang.tensors import dtypes
-from eshkol_port.files.arrays import read_npz
+from eshkol_port.files.npz import read_npz
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.limits import check_unpacked
 
 MAGIC = b"WMLQ"
 METADATA_KEY = "qlmw"
@@ -87,6 +88,7 @@ def _read(file: IO[bytes], path: Path) -> tuple[Sizes, dict[str, np.ndarray]]:
     found = _HEADER.size
     while found <= wanted and (chunk := file.read(_CHUNK)):  # Nothing is kept until it all fits.
         found += len(chunk)
+        check_unpacked(path, path.stat().st_size, found)
     if found != wanted:
         state = f"is truncated: it has {found:,}" if found < wanted else "is too long: it has more"
         raise _refusal(path, f"{state} bytes, and its header calls for {wanted:,}")

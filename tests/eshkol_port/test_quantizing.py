@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import eshkol_port
 from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_port import EshkolError, quantize, registry
-from eshkol_port.files.streaming import opened_npz
+from eshkol_port.files.npz import opened_npz
 from eshkol_port.model.checking import check_folder
 from eshkol_port.quantizing.ranges import METHODS, Histogram
 from eshkol_port.quantizing.weights import encode

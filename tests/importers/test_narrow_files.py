@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import eshkol_port
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import dtypes
-from eshkol_port.files import arrays, packing
+from eshkol_port.files import arrays, npz, packing
 from support.models import port
 from support.quantized import Input, codes, node_model
 
@@ -75,7 +75,7 @@ def test_external_codes_stay_as_narrow_in_the_folder_and_the_exports(name, tmp_p
 def test_a_model_with_such_inputs_and_outputs_runs_and_verifies(name, tmp_path, cli):
     x = codes(name, 3, 5)
     assert eshkol_port.verify(port(node_model("Transpose", [Input(x, 1)])[0], tmp_path))
-    arrays.write_npz(tmp_path / "in.npz", {"in0": x})
+    npz.write_npz(tmp_path / "in.npz", {"in0": x})
     outcome = cli("", "run", tmp_path / "port", "--inputs", tmp_path / "in.npz", "-o", "out.npz")
     assert outcome.status == 0, outcome.err
     assert_array_equal(np.load("out.npz")["out0"], x.T.astype(float))

@@ -103,7 +103,7 @@ def test_every_dtype_comes_through_a_view_of_sixteen_dimensions(cli, rng):
         ({"dtype": "double"}, "unknown dtype double"),
         ({"shape": [1] * 15 + [4, 5]}, "17 dimensions"),
         ({"type": "SPARSE"}, "output_weights is a sparse tensor"),
-        ({"file": "../x.bin"}, "outside the manifest's folder"),
+        ({"file": "../x.bin"}, "outside the model's folder"),
         ({"file": "x.bin"}, "x.bin, which is missing"),
         ({"stride": [5, 1]}, "no field stride"),
         (None, "output_weights, which is missing"),

@@ -34,6 +34,7 @@ from eshkol_lang.evaluator.scope import UNSET, Cell, Module
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import Recorder
 from eshkol_lang.interpreter import Interpreter
+from eshkol_lang.limits import Exceeded
 from eshkol_lang.signatures.bindings import Violation
 from eshkol_lang.syntax.forms import Form, starts_with
 from eshkol_lang.tensors import dtypes
@@ -147,6 +148,8 @@ class Checker:
         try:
             with places.tracing(None, journal=journal), self.calls.beyond(None):
                 return machine.run(start)
+        except Exceeded as excess:
+            self.findings.add("error", excess)
         except EshkolError as error:
             with suppress(DeadEnd):
                 return self.judge(error)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eshkol_lang import limits
 from eshkol_lang.data import NIL, Keyword, Tensor, make_list
 from eshkol_lang.errors import EshkolError, Span
 from eshkol_lang.evaluator import nodes
@@ -28,9 +29,9 @@ from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.op import as_array
 from eshkol_lang.tensors.parameters import operand
 
-MAX_EXPANSIONS = 10_000
 XLA_MODULE = "eshkol/xla"
 
+_COST_OF_A_USE = 10
 _LIST = Primitive("list", lambda *items: make_list(items))
 _FIELDS = Primitive("field access", read_fields)
 
@@ -72,8 +73,7 @@ def expand(form: Form, scope: Scope) -> Node:
 
 def expand_head(form: Form, scope: Scope) -> tuple[Form, Binding | None]:
     """Expand `form` until it is no macro's use. Return it, and what its first name means."""
-    start = form
-    for _ in range(MAX_EXPANSIONS):
+    while True:
         if not isinstance(form, Group) or form.opener != "(" or not form.items:
             return form, None
         head = form.items[0]
@@ -82,8 +82,8 @@ def expand_head(form: Form, scope: Scope) -> tuple[Form, Binding | None]:
             return form, head.value
         if not isinstance(meaning, Macro):
             return form, meaning
-        form = meaning.transform(form, scope)
-    raise syntax_error(start, "this macro keeps expanding into another use of a macro")
+        use, form = form, meaning.transform(form, scope)
+        limits.spend_forms(_COST_OF_A_USE + max(0, form.size - use.size), use.span)
 
 
 def invoke(procedure: Any, operands: Sequence[Node], span: Span | None = None) -> Node:

@@ -19,6 +19,7 @@ from typing import Any
 
 from jax.errors import UnexpectedTracerError
 
+from eshkol_lang import limits
 from eshkol_lang.data import Values
 from eshkol_lang.effects import stack
 from eshkol_lang.errors import EshkolError, Span, site
@@ -105,7 +106,7 @@ class _Unhandled(Exception):
 
 def run(start: Callable[[Frame], Step]) -> Any:
     """Step from `start(k)` until a value reaches `k`."""
-    barrier = _Barrier()
+    barrier, steps = _Barrier(), limits.steps.get()
     outer, handlers = _running.set(barrier), stack.top.get()
     function: Any = lambda _, k: start(k)  # noqa: E731
     argument: Any = None
@@ -113,9 +114,15 @@ def run(start: Callable[[Frame], Step]) -> Any:
     try:
         while True:
             try:
+                while steps and function is not None:
+                    steps.spend(1)
+                    function, argument, k = function(argument, k)
                 while function is not None:
                     function, argument, k = function(argument, k)
                 return argument
+            except limits.Exceeded as excess:
+                excess.span = excess.span or site.span
+                raise
             except TraceStopped as stop:
                 stop.span = stop.span or site.span
                 if is_tracing():  # No handler inside a trace may see it.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eshkol_lang import limits
 from eshkol_lang.data import NIL, Keyword, make_list
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import machine, nodes
@@ -38,11 +39,13 @@ def run_forms(
     def proceed(value: Any, waiting: Any, k: Frame) -> Step:
         if waiting is NIL:
             return machine.give(value, k)
-        site.span = waiting.car.span if not module.source.library else site.span
-        form, meaning = expand_head(waiting.car, module)
+        form, budget = waiting.car
+        limits.forms.set(budget)
+        site.span = form.span if not module.source.library else site.span
+        form, meaning = expand_head(form, module)
         if meaning is BEGIN and isinstance(form, Group):
             _declare_ahead(form.items[1:], module)
-            return proceed(None, make_list(form.items[1:], waiting.cdr), k)
+            return proceed(None, make_list([(x, budget) for x in form.items[1:]], waiting.cdr), k)
         if definitions_only and not (isinstance(meaning, Definer) or starts_with(form, "load")):
             return machine.give(None, machine.push(k, resume, waiting.cdr))
         if checker := module.interpreter.inspector:
@@ -53,7 +56,7 @@ def run_forms(
     def resume(value: Any, frame: Frame) -> Step:
         return proceed(value, frame[DATA], frame[PARENT])
 
-    return proceed(None, make_list(forms), k)
+    return proceed(None, make_list([(form, limits.for_macros()) for form in forms]), k)
 
 
 def _declare_ahead(forms: Sequence[Form], module: Module) -> None:

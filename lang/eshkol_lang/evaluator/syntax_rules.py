@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
+from eshkol_lang import limits
 from eshkol_lang.errors import Span
 from eshkol_lang.evaluator.expander import malformed
 from eshkol_lang.evaluator.scope import Scope
@@ -101,6 +102,7 @@ class SyntaxRules:
         repeated = next((i - 1 for i, p in enumerate(patterns) if i and self._is_ellipsis(p)), None)
         if repeated is not None:
             count = len(items) - len(patterns) + 2
+            limits.spend_forms(max(0, count), form.span)
             turns: list[Matches] = [{} for _ in range(count)]
             pairs = zip(items[repeated:], turns, strict=False)
             if count < 0 or not all(self._match(patterns[repeated], f, use, m) for f, m in pairs):
@@ -143,6 +145,7 @@ class SyntaxRules:
                     if plain or not self._is_ellipsis(following):
                         break
                     turns = [inner for turn in turns for inner in self._turns(item, turn)]
+                limits.spend_forms(len(turns), expansion.span)
                 items += (self._fill(item, turn, expansion, plain) for turn in turns)
         tail = self._fill(form.tail, matches, expansion, plain) if form.tail else None
         if isinstance(tail, Group) and tail.opener != "#(":

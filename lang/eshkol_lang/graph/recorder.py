@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from eshkol_lang import ops, places
+from eshkol_lang import limits, ops, places
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import invocations
 from eshkol_lang.graph.graph import Graph, Node
@@ -36,6 +36,9 @@ class Recorder:
         self.scope: tuple[str, ...] = outer.scope if outer else ()
         self.checks: list[tuple[Abstract, str]] = []
         self.call_count = 0
+        self._nodes: limits.Budget = (
+            outer._nodes if outer else limits.Budget(limits.NODES, "the model has too many ops")
+        )
         self._results: ChainMap[Hashable, Any] = outer._results.new_child() if outer else ChainMap()
 
     def __call__(self, call: Call) -> Any:
@@ -51,6 +54,7 @@ class Recorder:
         return self._results[key]
 
     def add(self, call: Call, result: Any) -> Any:
+        self._nodes.spend(1)
         self.graph.nodes.append(Node(call, result, self.scope, site.span, invocations.current()))
         return result
 

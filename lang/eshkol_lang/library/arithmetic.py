@@ -149,7 +149,7 @@ negate = _unary(ops.negate, operator.neg)
 sign = _unary(ops.sign, reals.sign)
 add = _folding(ops.add, operator.add, 0)
 subtract = _folding(ops.subtract, operator.sub, single=negate)
-multiply = _folding(ops.multiply, operator.mul, 1)
+multiply = _folding(ops.multiply, reals.multiply, 1)
 divide = _folding(ops.divide, reals.divide, single=lambda x: ON_NUMBERS[ops.divide](1, x))
 
 _PROCEDURES: dict[Op, Callable[..., Any]] = {
@@ -173,7 +173,7 @@ _PROCEDURES: dict[Op, Callable[..., Any]] = {
     ops.power: _binary(ops.power, reals.power),
     atan2: _binary(atan2, reals.transcendental("atan2")),
     ops.absolute: _unary(ops.absolute, abs),
-    ops.square: _unary(ops.square, lambda x: x * x),
+    ops.square: _unary(ops.square, lambda x: reals.multiply(x, x)),
     ops.sqrt: _unary(ops.sqrt, reals.sqrt),
     ops.floor: _unary(ops.floor, reals.rounding(math.floor)),
     ops.ceiling: _unary(ops.ceiling, reals.rounding(math.ceil)),

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from eshkol_lang import limits
 from eshkol_lang.syntax.numerals import simplest
 
 EXACT = frozenset({int, Fraction})
+_FREE_BITS = 4096
 
 
 def to_float(number: Any) -> float:
@@ -49,8 +51,17 @@ def sign(x: Any) -> Any:
     return 1.0 if x > 0 else -1.0 if x < 0 else x
 
 
+def multiply(a: Any, b: Any) -> Any:
+    """A model's source pays by the bit for a huge product, so that it cannot square for ever."""
+    if type(product := a * b) is int and product.bit_length() > _FREE_BITS:
+        limits.spend_steps(product.bit_length())
+    return product
+
+
 def power(base: Any, exponent: Any) -> Any:
     if type(base) in EXACT and type(exponent) is int:
+        bits = max(part.bit_length() for part in base.as_integer_ratio()) - 1
+        limits.spend_steps(max(0, bits * abs(exponent) - _FREE_BITS))
         return Fraction(base) ** exponent
     try:
         return math.pow(base, exponent)

@@ -6,8 +6,9 @@ on shapes that was done with tensors turns into arithmetic on sizes.
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from eshkol_lang.tensors.sizes import Dim
 LITERAL_LIMIT = 64
 """The most elements that a result may have and still be computed."""
 
+# What folding may cost. A call that would cost more stays in the graph, and means the same.
+_LONGEST_SIZE, _LONGEST_TEXT, _LARGEST_SETTING = 1000, 4096, 2**16
 _I32_FACTOR_LIMIT = 4096
 
 
@@ -70,30 +73,59 @@ def infer(call: Call) -> Any:
     """Return the result of a call on abstract tensors: a tensor, a list of them, or a size."""
     result = call.result_type()
     if isinstance(result, list):
-        return [Abstract(part.dtype, part.shape) for part in result]
+        return list(map(_of_type, result))
     if isinstance(result, ListType | OptionalType | Unranked):
         return instance(result)
     known = all(tensor.content is not None for _, tensor in call.tensors())
     if not isinstance(result, TensorType):
         return call["x"].content.item() if known else result
-    count = sizes.product(result.shape)
-    fixed = not any(isinstance(size, sizes.Size) for size in result.shape)
-    if known and fixed and isinstance(count, int) and count <= LITERAL_LIMIT:
+    fixed = [size for size in result.shape if isinstance(size, int)]
+    is_small = len(fixed) == len(result.shape) and math.prod(fixed) <= LITERAL_LIMIT
+    if known and is_small and _is_cheap(call):
         content = _content(call, result)
-        if content is not None and not _may_wrap(content, result.dtype):
+        if content is not None and _is_brief(content) and not _may_wrap(content, result.dtype):
             return literal(content, result.dtype)
-    return Abstract(result.dtype, result.shape)
+    return _of_type(result)
+
+
+def _of_type(type_: TensorType) -> Abstract:
+    """A size whose formula has grown too long is taken as unknown."""
+    shape = (sizes.variable() if _is_long(size) else size for size in type_.shape)
+    return Abstract(type_.dtype, tuple(shape))
+
+
+def _is_long(element: Any) -> bool:
+    if isinstance(element, sizes.Size):
+        return element.length > _LONGEST_SIZE
+    return isinstance(element, str) and len(element) > _LONGEST_TEXT
+
+
+def _is_brief(content: np.ndarray) -> bool:
+    return content.dtype.kind not in "OTU" or not any(map(_is_long, content.ravel().tolist()))
+
+
+def _is_cheap(call: Call) -> bool:
+    """A small result may still take a huge window or count to compute."""
+
+    def numbers(setting: Any) -> Iterator[int]:
+        for each in setting if isinstance(setting, tuple) else ():
+            yield from numbers(each)
+        yield from [abs(setting)] if isinstance(setting, int) else []
+
+    largest = max(numbers(tuple(call.arguments.values())), default=0)
+    return call.op in _ONLY_MOVE or largest <= _LARGEST_SETTING
 
 
 def _may_wrap(content: np.ndarray, dtype: dtypes.DType) -> bool:
-    """Sizes never wrap around, so what may outgrow i32 is left to arithmetic on tensors."""
+    """Sizes never wrap around, so what may outgrow its dtype is left to arithmetic on tensors."""
 
     def is_large(size: Dim) -> bool:
         if isinstance(size, sizes.Size):
-            return sum(map(abs, size.terms.values())) > _I32_FACTOR_LIMIT
-        return not -(2**31) <= size < 2**31
+            return dtype == dtypes.I32 and sum(map(abs, size.terms.values())) > _I32_FACTOR_LIMIT
+        return not -bound <= size < bound
 
-    return dtype == dtypes.I32 and content.dtype == object and any(map(is_large, content.flat))
+    bound = 2 ** (8 * dtype.itemsize - 1)
+    return dtype.kind == "i" and content.dtype == object and any(map(is_large, content.flat))
 
 
 def _content(call: Call, result: TensorType) -> np.ndarray | None:

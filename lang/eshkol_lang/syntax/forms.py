@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TypeGuard
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeGuard
 
 from eshkol_lang.data import NIL, BracketPair, Pair, Symbol, Vector, make_list
 from eshkol_lang.errors import EshkolError, Span
@@ -31,12 +31,14 @@ Identifier = Symbol | Alias
 class Atom:
     value: Any
     span: Span | None = None
+    size: ClassVar[int] = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Name:
     identifier: Identifier
     span: Span | None = None
+    size: ClassVar[int] = 1
 
     @property
     def text(self) -> str:
@@ -45,12 +47,20 @@ class Name:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Forms between brackets. `tail` is the form after a dot."""
+    """Forms between brackets. `tail` is the form after a dot.
+
+    `size` counts the forms in it. One that a macro put in several places counts in each.
+    """
 
     items: tuple[Form, ...]
     span: Span | None = None
     opener: str = "("
     tail: Form | None = None
+    size: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        size = 1 + sum([item.size for item in self.items]) + (self.tail.size if self.tail else 0)
+        object.__setattr__(self, "size", size)
 
 
 Form = Atom | Name | Group
@@ -113,22 +123,28 @@ def to_form(
     datum: Any, span: Span | None = None, origins: dict[int, tuple[Any, Form]] | None = None
 ) -> Form:
     """Return `datum` as code. A list in `origins` gets its own form back, the rest get `span`."""
-    if origins and id(datum) in origins:
-        return origins[id(datum)][1]
-    if isinstance(datum, Symbol):
-        return Name(datum, span)
-    if datum is NIL:
-        return Group((), span)
-    if isinstance(datum, Vector):
-        return Group(tuple(to_form(item, span, origins) for item in datum.items), span, "#(")
-    if not isinstance(datum, Pair):
-        return Atom(datum, span)
-    items, tail = datum.unroll()
-    if isinstance(tail, Pair):
-        raise EshkolError("syntax", "a circular list is not code", span=span)
-    return Group(
-        tuple(to_form(item, span, origins) for item in items),
-        span,
-        "[" if isinstance(datum, BracketPair) else "(",
-        None if tail is NIL else to_form(tail, span, origins),
-    )
+    known = dict(origins or {})  # A part that is shared is converted once.
+
+    def convert(part: Any) -> Form:
+        if isinstance(part, Symbol):
+            return Name(part, span)
+        if part is NIL:
+            return Group((), span)
+        if not isinstance(part, Pair | Vector):
+            return Atom(part, span)
+        if id(part) not in known:
+            known[id(part)] = part, grouped(part)
+        return known[id(part)][1]
+
+    def grouped(part: Pair | Vector) -> Group:
+        if isinstance(part, Vector):
+            return Group(tuple(map(convert, part.items)), span, "#(")
+        items, tail = part.unroll()
+        if isinstance(tail, Pair):
+            raise EshkolError("syntax", "a circular list is not code", span=span)
+        opener = "[" if isinstance(part, BracketPair) else "("
+        return Group(
+            tuple(map(convert, items)), span, opener, None if tail is NIL else convert(tail)
+        )
+
+    return convert(datum)

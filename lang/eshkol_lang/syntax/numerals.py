@@ -6,16 +6,16 @@ import math
 import re
 from decimal import Decimal
 from fractions import Fraction
-from functools import reduce
 
 Real = int | Fraction | float
 
 _SPECIAL = {"+inf.0": math.inf, "-inf.0": -math.inf, "+nan.0": math.nan, "-nan.0": math.nan}
 _RADIXES = {"b": 2, "o": 8, "d": 10, "x": 16}
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+_DIGITS_AT_ONCE = 600
 _MAX_EXPONENT = 100_000  # An exact number any larger takes too long to build.
-_DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?")
-_COMPLEX = re.compile(r"(.*?)(?<![0-9.]e)([+-](?:[^+-]|(?<=[0-9.]e)[+-])*)i")
+_DECIMAL = re.compile(r"[+-]?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?")
+_SIGN = re.compile(r"(?<![0-9.]e)[+-]")
 
 
 def parse_number(text: str, radix: int = 10) -> Real | complex | None:
@@ -26,11 +26,16 @@ def parse_number(text: str, radix: int = 10) -> Real | complex | None:
         exactness = text[1] if text[1] in "ei" else exactness
         text = text[2:]
     real = _parse_real(text, radix, exactness)
-    if real is None and radix == 10 and (parts := _COMPLEX.fullmatch(text)):
-        left = _parse_real(parts[1] or "0", radix, "i")
-        right = _parse_real(parts[2] if parts[2][1:] else parts[2] + "1", radix, "i")
-        return None if left is None or right is None else complex(left, right)
-    return real
+    return _parse_complex(text) if real is None and radix == 10 else real
+
+
+def _parse_complex(text: str) -> complex | None:
+    if not text.endswith("i") or not (signs := [sign.start() for sign in _SIGN.finditer(text)]):
+        return None
+    first, second = text[: signs[-1]], text[signs[-1] : -1]
+    left = _parse_real(first or "0", 10, "i")
+    right = _parse_real(second if second[1:] else second + "1", 10, "i")
+    return None if left is None or right is None else complex(left, right)
 
 
 def _parse_real(text: str, radix: int, exactness: str | None) -> Real | None:
@@ -53,10 +58,11 @@ def _parse_real(text: str, radix: int, exactness: str | None) -> Real | None:
 
 def _parse_integer(text: str, radix: int) -> int:
     """`int` would refuse more than a few thousand digits."""
-    if radix == 10:
-        return int(Decimal(text))
-    size = reduce(lambda total, digit: total * radix + int(digit, radix), text.lstrip("+-"), 0)
-    return -size if text[0] == "-" else size
+    if len(text) <= _DIGITS_AT_ONCE:
+        return int(text, radix)
+    half = len(text) // 2
+    high, low = _parse_integer(text[:-half], radix), _parse_integer(text[-half:], radix)
+    return high * radix**half + (-low if text[0] == "-" else low)
 
 
 def nearest_float(number: Real) -> float:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from eshkol_lang import limits
 from eshkol_lang.data import Bytevector, Char, Keyword, Pair, Symbol, Vector
 from eshkol_lang.errors import EshkolError, Source, Span
 from eshkol_lang.syntax.forms import CLOSERS, Atom, Form, Group, Name, is_name, to_datum
 from eshkol_lang.syntax.numerals import parse_number
 
-MAX_NESTING = 120
 CHARACTER_NAMES = {
     "alarm": "\a",
     "backspace": "\b",
@@ -60,6 +60,7 @@ class _Open:
 
     mark: str
     span: Span
+    tokens_before: int
     items: list[Form] = field(default_factory=list)
 
 
@@ -68,6 +69,15 @@ class _Unfinished:
     """Stands for a labelled datum inside itself, until all of it has been read."""
 
     is_used: bool = False
+
+
+class _Labels(dict[str, Any]):
+    """The data that have labels. `tokens` counts as if each reference were written out."""
+
+    def __init__(self, *, are_code: bool) -> None:
+        self.tokens, self.lengths = 0, dict[str, int]()
+        problem = "these labels repeat too much"
+        self.repeats = limits.Budget(limits.MACROS, problem) if are_code else None
 
 
 def decode(name: str, content: bytes) -> Source:
@@ -93,14 +103,15 @@ def read_from(source: Source, position: int, *, as_data: bool = False) -> Iterat
     What is read `as_data` will not be expanded: it may nest to any depth, and has no `~{…}`.
     """
     pending: list[_Open] = []
-    labels: dict[str, Any] = {}
+    labels = _Labels(are_code=not as_data)
     for kind, span in tokens(source, position):
         if kind == "comment":
             continue
+        labels.tokens += 1
         if kind in ("open", "prefix"):
-            if len(pending) == MAX_NESTING and not as_data:
-                raise _error(span, f"forms nest more than {MAX_NESTING} deep here")
-            pending.append(_Open(span.text, span))
+            pending.append(_Open(span.text, span, labels.tokens))
+            if not as_data:
+                limits.NESTING.check(len(pending), "forms nest too deeply here", span)
             if span.text.endswith("="):
                 labels[span.text[:-1]] = _Unfinished()
             continue
@@ -111,7 +122,7 @@ def read_from(source: Source, position: int, *, as_data: bool = False) -> Iterat
         else:
             form = _template(span) if kind == "string" and not as_data else _ATOMS[kind](span)
         while pending and pending[-1].mark not in (*CLOSERS, "#;"):
-            form = _prefixed(pending.pop().span, form, span.end, labels)
+            form = _prefixed(pending.pop(), form, span.end, labels)
         if not pending:
             yield form
         elif pending[-1].mark == "#;":
@@ -122,13 +133,15 @@ def read_from(source: Source, position: int, *, as_data: bool = False) -> Iterat
         raise _unclosed(pending)
 
 
-def _prefixed(prefix: Span, form: Form, end: int, labels: dict[str, Any]) -> Form:
+def _prefixed(opened: _Open, form: Form, end: int, labels: _Labels) -> Form:
     """Return `form` under a quote mark, or under a label such as `#0=`."""
+    prefix = opened.span
     whole = Span(prefix.source, prefix.start, end)
     if prefix.text in QUOTES:
         return Group((Name(Symbol(QUOTES[prefix.text]), prefix), form), whole)
     label, datum = prefix.text[:-1], to_datum(form)
     stand_in, labels[label] = labels[label], datum
+    labels.lengths[label] = labels.tokens - opened.tokens_before
     if isinstance(datum, _Unfinished) or not isinstance(stand_in, _Unfinished):
         raise _error(prefix, f"the label {prefix.text} needs one datum of its own")
     if stand_in.is_used:
@@ -136,11 +149,14 @@ def _prefixed(prefix: Span, form: Form, end: int, labels: dict[str, Any]) -> For
     return Atom(datum, whole)
 
 
-def _reference(span: Span, labels: dict[str, Any]) -> Form:
+def _reference(span: Span, labels: _Labels) -> Form:
     if (label := span.text[:-1]) not in labels:
         raise _error(span, f"no datum before this has the label {label}=")
     if isinstance(labels[label], _Unfinished):
         labels[label].is_used = True
+    elif labels.repeats:
+        labels.repeats.spend(labels.lengths[label], span)
+        labels.tokens += labels.lengths[label]
     return Atom(labels[label], span)
 
 
@@ -223,8 +239,13 @@ def _first_to_overrun(opener: Span, items: list[Form]) -> Span:
     """
     while items and isinstance(last := items[-1], Group) and last.span:
         spans = [item.span for item in last.items if item.span]
-        if not last.span.text.startswith(last.opener) or not any(
-            span.line > last.span.line and span.column <= last.span.column for span in spans
+        text, column = opener.source.text, last.span.column
+        starts = (last.span.start, *(span.start for span in spans))
+        first_on_line = (
+            b for a, b in zip(starts, spans, strict=False) if "\n" in text[a : b.start]
+        )
+        if not text.startswith(last.opener, starts[0]) or all(
+            span.column > column for span in first_on_line
         ):
             break
         opener = Span(opener.source, last.span.start, last.span.start + len(last.opener))

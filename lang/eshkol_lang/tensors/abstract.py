@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-from eshkol_lang import places
+from eshkol_lang import limits, places
 from eshkol_lang.tensors import dtypes
-from eshkol_lang.tensors.sizes import Shape, Size, show_shape
+from eshkol_lang.tensors.sizes import Shape, Size, is_natural, show_shape
 from eshkol_lang.tensors.tagged import Tagged
+
+MAX_RANK = 64
+"""NumPy has no more axes than this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,21 @@ def as_abstract(array: Any) -> Abstract:
 
 def type_of(array: Any) -> TensorType:
     return TensorType(array.dtype, tuple(array.shape))
+
+
+def least_bytes(tensor: Any) -> int:
+    """Return the size of a tensor or a type, with 1 for each size that is free or 0."""
+    return tensor.dtype.itemsize * math.prod([n for n in tensor.shape if isinstance(n, int) and n])
+
+
+def is_possible(type_: TensorType) -> bool:
+    """Return whether a stored tensor can have this type. A size of 0 excuses no absurd other."""
+    is_absurd = 0 in type_.shape and least_bytes(type_) > limits.TENSOR.value
+    return len(type_.shape) <= MAX_RANK and all(map(is_natural, type_.shape)) and not is_absurd
+
+
+def check_size(subject: str, type_: TensorType) -> None:
+    limits.TENSOR.check(least_bytes(type_), f"{subject}, {type_}, is too large")
 
 
 def concrete(array: Any) -> np.ndarray | None:

@@ -18,13 +18,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eshkol_lang import limits
 from eshkol_lang.data import Scalar
 from eshkol_lang.effects import stack as handlers
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures, rules, sizes, strings
-from eshkol_lang.tensors.abstract import Abstract, TensorType, is_constant, literal
-from eshkol_lang.tensors.containers import full_type, join, with_free_sizes
+from eshkol_lang.tensors.abstract import (
+    MAX_RANK,
+    Abstract,
+    TensorType,
+    check_size,
+    is_constant,
+    least_bytes,
+    literal,
+)
+from eshkol_lang.tensors.containers import Container, full_type, join, with_free_sizes
 from eshkol_lang.tensors.parameters import (
     REQUIRED,
     Array,
@@ -44,6 +53,7 @@ MOVE_THEM = "move them with to-device, or run it inside (with-handler (on-device
 
 # A constant this small is computed while tracing, so that it can still serve as a size.
 _SMALL_CONSTANT = 64
+_STEPS_PER_CALL = 4
 _JOINING = ("concat", "stack", "pad", "tile")
 
 
@@ -81,6 +91,7 @@ class Op:
         return f"#<op {self.name}>"
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
+        limits.spend_steps(_STEPS_PER_CALL)
         call = self.bind(*positional, **named)
         layer = handlers.top.get()
         return layer.intercept(call) if layer and layer.intercept else handled(call)
@@ -164,9 +175,22 @@ class Call:
         try:
             if sizes.has_size(self.arguments.get("axis")):
                 return _for_any_axes(self)
-            return self.op.rule(**self.arguments)
+            result = self.op.rule(**self.arguments)
         except rules.Mismatch as objection:
             raise self.error("shape-mismatch", str(objection), objection.hint) from None
+        for part in result if isinstance(result, list) else [result]:
+            if isinstance(part, TensorType):
+                self._check_size(part)
+        return result
+
+    def _check_size(self, result: TensorType) -> None:
+        """A tensor that is there already may be of any size."""
+        if len(result.shape) > MAX_RANK:
+            raise self.error("shape-mismatch", f"would give more than {MAX_RANK} axes")
+        if (size := least_bytes(result)) > limits.TENSOR.value and all(
+            isinstance(x, Container) or least_bytes(x) < size for _, x in self.tensors()
+        ):
+            check_size(f"the result of {self.op.name}", result)
 
     def error(self, code: str, objection: str, hint: str | None = None) -> EshkolError:
         label = ", ".join(f"{p.keyword} is {full_type(tensor)}" for p, tensor in self.tensors())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,7 +13,6 @@ from eshkol_lang.tensors.abstract import ARRAYS, Abstract, TensorType
 from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
 
 # More than any machine holds. XLA would end the process trying.
-_MOST_ELEMENTS = 2**40
 
 
 class Mismatch(Exception):
@@ -87,7 +85,7 @@ def unify(left: Dim, right: Dim, what: str, hint: str | None = None) -> Dim:
 def natural(shape: Iterable[Dim]) -> Shape:
     shape = tuple(shape)
     fixed = [size for size in shape if isinstance(size, int)]
-    if min(fixed, default=0) < 0 or math.prod(filter(None, fixed)) > _MOST_ELEMENTS:
+    if min(fixed, default=0) < 0:
         raise Mismatch(f"cannot make a tensor of shape {show_shape(shape)}")
     return shape
 

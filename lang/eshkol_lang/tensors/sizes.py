@@ -13,6 +13,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from eshkol_lang.errors import EshkolError
+
+_MOST_TERMS = 4096
+_HUGE = 1e300  # A float cannot hold every integer.
 _serials = itertools.count()
 
 
@@ -44,12 +48,19 @@ Monomial = tuple[Factor, ...]
 
 
 class Size:
-    """A sum of terms, each an integer times a product of factors."""
+    """A sum of terms, each an integer times a product of factors.
 
-    __slots__ = ("terms",)
+    `length` is about how many words it takes to write out.
+    """
+
+    __slots__ = ("length", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0])))
+        self.length: int = sum(
+            1 + count.bit_length() // 4 + sum(map(_length, monomial))
+            for monomial, count in terms.items()
+        )
 
     @property
     def factor(self) -> Factor | None:
@@ -69,6 +80,9 @@ class Size:
         return _polynomial(total)
 
     def __mul__(self, other: Dim) -> Dim:
+        if len(self.terms) * len(_terms(other)) > _MOST_TERMS:
+            hint = "give some of the free sizes a fixed value"
+            raise EshkolError("unsupported", "a product of sizes has too many terms", hint=hint)
         total: Counter[Monomial] = Counter()
         for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
             total[tuple(sorted(left + right, key=_order))] += a * b
@@ -133,6 +147,11 @@ def _of(factor: Factor) -> Size:
 
 def _terms(size: Dim) -> dict[Monomial, int]:
     return size.terms if isinstance(size, Size) else {(): size} if size else {}
+
+
+def _length(factor: Factor) -> int:
+    operands = factor.operands if isinstance(factor, Formula) else ()
+    return 1 + sum(each.length if isinstance(each, Size) else 1 for each in operands)
 
 
 def _order(factor: Factor) -> tuple:
@@ -226,7 +245,7 @@ def bounds(size: Dim) -> tuple[float, float]:
     """Return the least and the greatest value that `size` can have, or infinities."""
     low = high = 0.0
     for monomial, count in _terms(size).items():
-        interval: Sequence[float] = (count, count)
+        interval: Sequence[float] = (max(-_HUGE, min(count, _HUGE)),) * 2
         for factor in monomial:
             corners = [a * b if a and b else 0 for a in interval for b in _factor_bounds(factor)]
             interval = min(corners), max(corners)

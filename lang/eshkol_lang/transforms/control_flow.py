@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from eshkol_lang import places
+from eshkol_lang import limits, places
 from eshkol_lang.data import Scalar, Tensor, Values
 from eshkol_lang.effects.tensor_ops import as_op, repeated
 from eshkol_lang.evaluator import machine
@@ -35,6 +35,7 @@ Loops = Sequence[Closure]
 UNROLLED_TURNS = 16
 """A loop with a known count of more turns is rolled up, even if no tensor decides it."""
 
+_STEPS_PER_TURN = 9  # About what the looking below takes.
 _MAX_UNROLLED = 64
 _MAX_RECORDED_CALLS = 100_000
 _MAX_KEPT_BYTES = 2**30
@@ -66,6 +67,7 @@ def recur(procedure: Any, arguments: Sequence[Any], loops: Callable[[], Loops], 
     """Return the next step of a call that a procedure makes of itself, while there is a trace."""
     if procedure in (regions.loops_ending(k) or ()):
         return machine.give(regions.Ended(regions.ending(procedure, Values(tuple(arguments)))), k)
+    limits.spend_steps(_STEPS_PER_TURN)
     if checker := places.inspector.get():
         checker.turned()
     if is_recording() and current_recorder().call_count > _MAX_RECORDED_CALLS:

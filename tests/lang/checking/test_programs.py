@@ -202,7 +202,7 @@ def test_every_error_is_reported_with_its_line_and_none_that_follows_from_one(ch
 def test_nothing_is_printed_written_or_computed(cli):
     text = '(display "hello") (tensor-save "out.eskt" (ones 2)) (sum (ones 100000 100000)) (exit 3)'
     Path("program.esk").write_text(SETUP + text)
-    outcome = cli("check program.esk")
+    outcome = cli("check program.esk --limit tensor=1e11")
     assert (outcome.status, outcome.err) == (0, "")
     assert "hello" not in outcome.out
     assert not Path("out.eskt").exists()

@@ -63,7 +63,7 @@ def test_a_call_prints_what_the_public_compiler_does(text, printed, evaluate):
         ('(tensor-add #(1) "one")', "tensor-add needs a tensor"),
         ("(relu -5.0)", "relu needs a tensor"),
         ("(trace (ones 2 3))", "square"),
-        ("(zeros 10000000 10000000)", "cannot make a tensor"),
+        ("(zeros 10000000 10000000)", "is too large"),
         ("(arange 0 1 0.0)", "cannot go from"),
         ("(tensor-inverse (reshape (arange 1 10) 3 3))", "singular"),
     ],

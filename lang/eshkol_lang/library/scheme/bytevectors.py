@@ -85,6 +85,7 @@ def _copy_into(
 @library.define("bytevector-append")
 def _append(*sources: Bytevector) -> Bytevector:
     """A new bytevector of the bytes of all the bytevectors."""
+    checks.size("bytevector-append", sum(len(source.items) for source in sources))
     return Bytevector(b"".join(source.items for source in sources))
 
 

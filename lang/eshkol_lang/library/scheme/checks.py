@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from eshkol_lang import limits
 from eshkol_lang.data import List
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_lang.evaluator.procedures import Library, Primitive
@@ -16,6 +17,7 @@ from eshkol_lang.syntax.writer import mention
 Kind = TypeVar("Kind")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_ELEMENTS_PER_STEP = 4
 MAX_COUNT = 2**28
 """More elements than this are a mistake, which would otherwise fill the memory."""
 
@@ -61,6 +63,7 @@ def size(name: str, count: int) -> int:
     """Return how many elements to make."""
     if not 0 <= count <= MAX_COUNT:
         raise out_of_range(name, f"a count from 0 to {MAX_COUNT:,}", count)
+    limits.spend_steps(count // _ELEMENTS_PER_STEP)
     return count
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from eshkol_lang import places
+from eshkol_lang import limits, places
 from eshkol_lang.errors import site
 from eshkol_lang.evaluator import libraries
 from eshkol_lang.evaluator.machine import Frame, Step, give
@@ -32,7 +32,8 @@ def _eval(module: Module) -> Control:
         target = checks.expect("eval", "an environment", Environment, environment).module
         if places.is_staging():  # A cached program could not tell that what it read has changed.
             raise places.stop("eval reads variables that are hidden from")
-        return run_forms([to_form(datum, site.span)], target, k)
+        limits.spend_steps((form := to_form(datum, site.span)).size)
+        return run_forms([form], target, k)
 
     return Control("eval", eval_)
 

@@ -173,6 +173,7 @@ def _reverse(items: Any) -> Any:
 def _append(*lists: Any) -> Any:
     """The elements of all the lists in one, which shares the last."""
     leading = [item for each in lists[:-1] for item in items_of("append", each)]
+    checks.size("append", len(leading))
     return make_list(leading, lists[-1]) if lists else NIL
 
 

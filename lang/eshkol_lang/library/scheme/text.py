@@ -107,6 +107,7 @@ def _fill(target: Any, fill: Char, start: int = 0, end: int | None = None) -> No
 @library.define("string-append")
 def _append(*strings: str) -> MutableString:
     """A new string of the characters of all the strings."""
+    checks.size("string-append", sum(map(len, strings)))
     return MutableString("".join(strings))
 
 

@@ -117,7 +117,9 @@ def _vector_copy(vector: Any, start: int = 0, end: int | None = None) -> Vector:
 @library.define("vector-append")
 def _vector_append(*vectors: Any) -> Vector:
     """A new vector of the elements of all the vectors."""
-    return Vector(item for vector in vectors for item in contents("vector-append", vector))
+    items = [item for vector in vectors for item in contents("vector-append", vector)]
+    checks.size("vector-append", len(items))
+    return Vector(items)
 
 
 @library.define("vector-copy!")
