@@ -19,7 +19,7 @@ from unittest import mock
 from eshkol_import_onnx import skimming
 from eshkol_import_qllm.importer import contents_of
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.syntax import formatter, nodes, reader
+from eshkol_lang.syntax import formatter, reader
 from eshkol_port.checkpoints.reading import shards_of
 from eshkol_port.data import records
 from eshkol_port.data.numerals import Numerals
@@ -49,8 +49,7 @@ def _attempt(read: Callable[..., Any], *arguments: Any) -> None:
 
 
 def source(data: bytes) -> None:
-    _attempt(lambda: nodes.parse(reader.decode("fuzz.esk", data)))
-    _attempt(lambda: reader.read(reader.decode("fuzz.esk", data)))
+    _attempt(lambda: list(reader.read_from(reader.decode("fuzz.esk", data), 0, as_data=True)))
     try:
         formatter.format_file("fuzz.esk", data)
     except EshkolError as error:

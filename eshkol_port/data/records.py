@@ -175,7 +175,7 @@ def _rows(
 
 def _header(text: str, path: Path, expected: set[str], is_sure: bool) -> tuple[str, int]:
     """Return the delimiter and the line of the header."""
-    candidates = []
+    candidates: list[tuple[list[str], str, int]] = [([], "", 0)]
     for number, line in enumerate(islice(io.StringIO(text), _ROWS_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):

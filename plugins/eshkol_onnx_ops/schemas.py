@@ -9,6 +9,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from eshkol_onnx_ops.table import Unsupported
+
 Schema = onnx.defs.OpSchema
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -39,7 +41,10 @@ def has_function(schema: Any) -> bool:
 
 
 def plain(attribute: ir.Attr) -> Any:
-    return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
+    value = tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
+    if isinstance(value, bytes):
+        raise Unsupported(f"an attribute {attribute.name} that is not UTF-8")
+    return value
 
 
 @cache

@@ -45,7 +45,7 @@ def _read_linear_attention(
     state_window: int = 0,
     outputs: int,
 ) -> list[Abstract]:
-    refuse(state_window=state_window, update_rule=update_rule not in _RULES and update_rule)
+    refuse(state_window=state_window, update_rule=update_rule not in _RULES and repr(update_rule))
     fits = (bool(decay), bool(rate)) == _RULES[update_rule]
     rules.require(fits, f"lacks a decay or a beta for {update_rule}, or has one too many")
     rules.require(all(x.ndim == 3 for x in (q, k, v, decay, rate) if x), "needs tensors of rank 3")

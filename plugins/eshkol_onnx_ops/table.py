@@ -30,6 +30,8 @@ from eshkol_lang.tensors.sizes import Dim
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MOST_SIZES = 512
+
 
 class Unsupported(Exception):
     """One use of a known operator that has no translation. The message names that use."""
@@ -191,6 +193,8 @@ def sizes_of(value: Abstract | Sequence[int]) -> list[Dim]:
     vector = ops.reshape(value, [-1])
     if not isinstance(vector.shape[0], int):
         raise Unsupported("a list of sizes whose length is not fixed")
+    if vector.shape[0] > _MOST_SIZES:
+        raise Unsupported(f"a list of {vector.shape[0]:,} sizes that are computed at run time")
     return [ops.to_integer(ops.gather(vector, position)) for position in range(vector.shape[0])]
 
 

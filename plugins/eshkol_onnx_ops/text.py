@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.limits import check_unpacked
 from eshkol_lang.ops import text
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
@@ -22,6 +23,8 @@ reads("StringConcat")(lambda a, b: text.join_strings(a, b))
 writes(text.join_strings)(lambda out, a, b: out.node("StringConcat", a, b))
 reads("RegexFullMatch")(lambda x, *, pattern: text.is_full_match(x, pattern))
 writes(text.is_full_match)(lambda out, x, pattern: out.node("RegexFullMatch", x, pattern=pattern))
+
+_BYTES_PER_COLUMN = 400  # An empty column too is a form in the source.
 
 
 @reads("StringSplit")
@@ -118,6 +121,7 @@ def _read_tf_idf(
     weights: Sequence[float] = (),
 ) -> Abstract:
     pool: Sequence[Any] = pool_strings or pool_int64s
+    rules.require(all(0 <= n <= len(pool) for n in ngram_counts), "has counts beyond its pool")
     grams = [
         pool[start : start + length]
         for length, bounds in enumerate(pairwise([*ngram_counts, len(pool)]), 1)
@@ -125,6 +129,7 @@ def _read_tf_idf(
     ]
     rules.require(grams and len(grams) == len(ngram_indexes), "needs an index for each n-gram")
     rules.require(min(ngram_indexes) >= 0, "has a negative index")
+    check_unpacked("its table of n-grams", 8 * len(grams), _BYTES_PER_COLUMN * max(ngram_indexes))
     pairs = zip(ngram_indexes, grams, strict=True)
     counted = [(at, gram) for at, gram in pairs if min_gram_length <= len(gram) <= max_gram_length]
     if len(columns := dict(counted)) < len(counted):

@@ -52,6 +52,12 @@ def refusal(path):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html>", "web page"),
         (b"just some text", "not an ONNX model"),
+        (b'{"error":"Invalid username or password."}', "a server's error message"),
+        (bytes(999), "unfinished download"),
+        (b"GGUF\3\0\0\0", "GGUF file"),
+        (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
+        (str(linear()).encode(), "ONNX written as text"),
+        (linear().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "is not UTF-8"),
         (pickle.dumps([1]), "pickle, which is never opened"),
         (safetensors.numpy.save({"w": normal(2)}), "safetensors"),
         (linear().SerializeToString()[:150], "cut short"),
@@ -104,6 +110,9 @@ def test_an_unsound_graph_is_refused_with_its_fault(body, opset, expected, tmp_p
         ("Flatten", [IMAGE], {"axis": 9}, "no axis 9"),
         ("Slice", [IMAGE, [0], [1], [2.0]], {}, "integers as its axes"),
         ("Range", [[0, 1], 5, 1], {}, "single numbers"),
+        ("Squeeze", [IMAGE, np.zeros(70000, "int64")], {}, "70,000 sizes"),
+        ("Unsqueeze", [np.zeros([1] * 30), np.zeros(30, "int64")], {}, "too many axes"),
+        ("Pad", [IMAGE, [0] * 8], {"mode": b"\xff"}, "mode that is not UTF-8"),
     ],
 )
 def test_a_malformed_node_is_refused_with_its_fault(
@@ -111,6 +120,20 @@ def test_a_malformed_node_is_refused_with_its_fault(
 ):
     onnx.save(one_node(op_type, inputs, **attributes)[0], tmp_path / "m.onnx")
     assert expected in refusal(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("kind", ["initializers", "inputs", "attributes"])
+def test_two_things_of_one_name_are_refused(kind, tmp_path):
+    text = "(float[2] x) => (float[2] y) {a = Add(x, w)  y = Elu<alpha = 2.0>(a)}"
+    graph = (model := parse(text, w=normal(2))).graph
+    things, second = {
+        "initializers": (graph.initializer, from_array(normal(2, seed=1), "w")),
+        "inputs": (graph.input, graph.input[0]),
+        "attributes": (graph.node[1].attribute, onnx.helper.make_attribute("alpha", 3.0)),
+    }[kind]
+    things.append(second)
+    onnx.save(model, tmp_path / "m.onnx")
+    assert f"two {kind}" in refusal(tmp_path / "m.onnx")
 
 
 def test_external_data_is_found_beside_the_model(tmp_path):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,6 +55,7 @@ MOVE_THEM = "move them with to-device, or run it inside (with-handler (on-device
 # A constant this small is computed while tracing, so that it can still serve as a size.
 _SMALL_CONSTANT = 64
 _STEPS_PER_CALL = 4
+_MOST_CHOICES = 20_000
 _JOINING = ("concat", "stack", "pad", "tile")
 
 
@@ -202,6 +204,8 @@ def _for_any_axes(call: Call) -> Any:
     is_list = isinstance(call["axis"], tuple)
     count = len(call["axis"]) if is_list else 1
     found, objection = None, rules.Mismatch("has too many axes")
+    if math.comb(call["x"].ndim + count, count) > _MOST_CHOICES:
+        raise objection
     for axes in itertools.combinations(range(call["x"].ndim + count), count):
         try:
             with rules.noting([], is_kept=False):
