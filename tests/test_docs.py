@@ -19,7 +19,7 @@ from eshkol_qllm import new_model
 from support.stand_in_hub import serving
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("[A-Z]*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     *("frameworks.md", "hub.md", "ode.md", "probability.md", "qllm.md", "soft.md", "symbolic.md"),
     *("insight.md", "tutorial.md", "verification.md"),

@@ -135,6 +135,8 @@ def keywords(
     found = {}
     for name, value in (operator.defaults | extras | given).items():
         if keyword := reader.keywords.get(name):
+            if isinstance(value, bytes):
+                raise Unsupported(f"an attribute {name} that is not UTF-8")
             if isinstance(value, float) and not exact:
                 value = dtypes.shortest(np.float32(value))
             found[keyword] = (

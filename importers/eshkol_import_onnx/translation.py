@@ -20,7 +20,7 @@ from eshkol_import_onnx.protos import MAP_READERS
 from eshkol_import_onnx.scopes import scope_of
 from eshkol_import_onnx.storage import Storage
 from eshkol_import_onnx.support import Definitions, Operator
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, site
 from eshkol_lang.graph import control
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import current_recorder, is_recording, recording
@@ -45,6 +45,7 @@ def translate(model: OnnxModel, ops: Path | None = None) -> tuple[Graph, set[str
     storage, named_sizes = Storage(model, graph), dict[str, sizes.Size]()
     scope = _Scope(model, storage, definitions, ChainMap(), model.opsets)
     ranks.copies.set([])
+    site.span = None  # Or an error would point into whatever source ran last.
     with recording(graph) as recorder:
         for value in source.inputs:
             if not value.is_initializer():  # That is a default, not a required input.

@@ -9,8 +9,6 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from eshkol_onnx_ops.table import Unsupported
-
 Schema = onnx.defs.OpSchema
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -41,10 +39,7 @@ def has_function(schema: Any) -> bool:
 
 
 def plain(attribute: ir.Attr) -> Any:
-    value = tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
-    if isinstance(value, bytes):
-        raise Unsupported(f"an attribute {attribute.name} that is not UTF-8")
-    return value
+    return tuple(attribute.value) if isinstance(attribute.value, list) else attribute.value
 
 
 @cache

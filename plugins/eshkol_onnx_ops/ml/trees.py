@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang import ops
+from eshkol_lang.limits import check_unpacked
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_onnx_ops import schemas
@@ -97,6 +98,7 @@ class _Forest:
         exist = (links >= -self.leaf_count) & (links < len(self.features))
         rules.require(exist.all(), "has a branch that leads to no node")
         rules.natural((self.leaf_count, targets))
+        check_unpacked("its table of leaves", 8 * len(weight), 8 * self.leaf_count * targets)
         leaves = np.full((self.leaf_count, targets), NO_VOTE[combine])
         merge: Any = {"min": np.minimum, "max": np.maximum}.get(combine, np.add)
         merge.at(leaves, (leaf, target), weight)
