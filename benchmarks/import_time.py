@@ -26,7 +26,8 @@ WIDTH = 8
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self.width = width
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[TensorProto] = []
         self.random = random.Random(0)
@@ -45,7 +46,9 @@ class Graph:
 
     def linear(self, x: str) -> str:
         return self.node(
-            "Add", self.node("MatMul", x, self.weight(WIDTH, WIDTH)), self.weight(WIDTH)
+            "Add",
+            self.node("MatMul", x, self.weight(self.width, self.width)),
+            self.weight(self.width),
         )
 
 
@@ -61,7 +64,7 @@ def transformer(g: Graph, earlier: list[str]) -> str:
     mixed = g.node("Transpose", g.node("MatMul", shares, heads(0, 2, 1, 3)), perm=[0, 2, 1, 3])
     x = g.node("Add", x, g.linear(g.node("Reshape", mixed, g.stored(np.array([0, 0, -1])))))
     x = g.node("Add", x, g.linear(g.node("Relu", g.linear(x))))
-    return g.node("LayerNormalization", x, g.weight(WIDTH), g.weight(WIDTH))
+    return g.node("LayerNormalization", x, g.weight(g.width), g.weight(g.width))
 
 
 def tangle(g: Graph, earlier: list[str]) -> str:
@@ -73,11 +76,13 @@ def tangle(g: Graph, earlier: list[str]) -> str:
     return g.node(op_type, x, *[other] * (op_type in ("Add", "Sub", "Mul")))
 
 
-def build(step: Callable[[Graph, list[str]], str], count: int) -> onnx.ModelProto:
-    g, values = Graph(), ["x"]
+def build(
+    step: Callable[[Graph, list[str]], str], count: int, width: int = WIDTH
+) -> onnx.ModelProto:
+    g, values = Graph(width), ["x"]
     while len(g.nodes) < count:
         values.append(step(g, values))
-    x, y = (helper.make_tensor_value_info(v, 1, ["b", "t", WIDTH]) for v in ("x", values[-1]))
+    x, y = (helper.make_tensor_value_info(v, 1, ["b", "t", width]) for v in ("x", values[-1]))
     graph = helper.make_graph(g.nodes, "g", [x], [y], g.weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 

@@ -62,8 +62,8 @@ def open_checked(folder: Path, allow: str, *, for_every_size: bool = False) -> M
     from eshkol_lang.checking.equations import Narrowing
     from eshkol_port.model.checking import check_folder
 
-    with quietly():
-        errors = check_folder(folder, permissions(allow)).of("error")
+    with quietly():  # Running finds what a brief check leaves, and an endless loop sooner.
+        errors = check_folder(folder, permissions(allow), is_brief=not for_every_size).of("error")
     errors = [each for each in errors if for_every_size or not isinstance(each, Narrowing)]
     for error in errors[:-1]:
         tell(f"{error}\n")

@@ -24,9 +24,9 @@ from eshkol_port.model.port import Port
 from eshkol_port.model.program import Sources, forward_of
 
 
-def check_folder(home: Path, allow: Collection[str] = ()) -> Findings:
+def check_folder(home: Path, allow: Collection[str] = (), *, is_brief: bool = False) -> Findings:
     port = folder.read_folder(home, read_types)
-    with _forward_tried(port, home, allow) as (checker, forward):
+    with _forward_tried(port, home, allow, is_brief) as (checker, forward):
         if port.provenance.equations is not None:
             _refuse_others(checker.findings, port.provenance.equations)
         if forward:
@@ -43,10 +43,10 @@ def equations_of(port: Port) -> tuple[str, ...]:
 
 @contextmanager
 def _forward_tried(
-    port: Port, home: Path, allow: Collection[str]
+    port: Port, home: Path, allow: Collection[str], is_brief: bool = False
 ) -> Iterator[tuple[Checker, Closure | None]]:
     sources = Sources(port, home, registry.installed(), allow)
-    checker = Checker(sources.interpreter)
+    checker = Checker(sources.interpreter, is_brief=is_brief)
     stored = {path: Abstract(each.dtype, each.shape) for path, each in port.weights.items()}
     with jax.enable_x64(True), checker.running():
         with limits.counting_steps():

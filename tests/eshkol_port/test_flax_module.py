@@ -3,11 +3,14 @@
 import jax
 import numpy as np
 import optax
-from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
-from eshkol_port import Model, as_flax
+import eshkol_port
+from eshkol_port import Model
 from eshkol_port.model.port import Port
+from support.optional import flax_nnx
+
+nnx = flax_nnx()
 
 SOURCE = """
 (module affine
@@ -21,7 +24,7 @@ SOURCE = """
 def test_a_step_of_optax_moves_only_what_trains():
     weights = {"shift": np.float32([1, 2]), "layers.0.scale": np.float32([3, 4])}
     model, x = Model(Port({"model.esk": SOURCE}, weights)), np.float32([[10, 20]])
-    module = as_flax(model)
+    module = eshkol_port.as_flax(model)
     assert len(jax.tree.leaves(nnx.state(module, nnx.Param))) == 1
     optimizer = nnx.Optimizer(module, optax.sgd(0.1), wrt=nnx.Param)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
+from flax import linen
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from eshkol_port import EshkolError, import_model, verify
 from support import flax_models as zoo
-from support.flax_models import floats, tokens
+from support.flax_models import floats, nnx, tokens
 from support.ports import assert_faithful
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
+from flax import linen
 
 from eshkol_port import EshkolError, load, verify
 from eshkol_port.testing import assert_gradients, assert_matches
 from support.models import edit, normal, parse, port
+from support.optional import flax_nnx
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
 
@@ -31,15 +32,21 @@ def network(p, x):
 PARAMS = {"w1": W1, "b1": ZEROS, "w2": W2, "b2": ZEROS}
 
 
-class InNnx(nnx.Module):
-    def __init__(self):
-        self.first, self.second, self.spare = (nnx.Linear(4, 4, rngs=nnx.Rngs(n)) for n in range(3))
-        self.first.kernel[...], self.second.kernel[...] = jnp.asarray(W1.T), jnp.asarray(W2)
-        self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
-        del self.spare.bias
+def in_nnx():
+    nnx = flax_nnx()
 
-    def __call__(self, features):
-        return self.second(self.dropout(jnp.tanh(self.first(features))))
+    class Network(nnx.Module):
+        def __init__(self):
+            layers = (nnx.Linear(4, 4, rngs=nnx.Rngs(n)) for n in range(3))
+            self.first, self.second, self.spare = layers
+            self.first.kernel[...], self.second.kernel[...] = jnp.asarray(W1.T), jnp.asarray(W2)
+            self.dropout = nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+            del self.spare.bias
+
+        def __call__(self, features):
+            return self.second(self.dropout(jnp.tanh(self.first(features))))
+
+    return Network()
 
 
 def in_linen():
@@ -56,13 +63,13 @@ def methods(report):
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: (network, PARAMS), InNnx, in_linen, lambda: in_linen()[0].bind(in_linen()[1])],
+    [lambda: (network, PARAMS), in_nnx, in_linen, lambda: in_linen()[0].bind(in_linen()[1])],
     ids=["function", "nnx", "linen", "bound"],
 )
 def test_a_jax_model_gives_values_gradients_and_the_line(make, model, tmp_path):
     report = assert_gradients(model, make(), inputs={"x": X})
     assert (report.verdict, set(methods(report).values())) == ("pass", {"reference"})
-    assert any("spare.kernel" in note for note in report.notes) == (make is InNnx)
+    assert any("spare.kernel" in note for note in report.notes) == (make is in_nnx)
     edit(tmp_path / "port", "tanh", "sigmoid")
     (fault,) = verify(load(tmp_path / "port"), make(), inputs={"x": X}).faults
     assert ("has tanh" in fault.cause, fault.node.startswith("tanh")) == (True, True)

@@ -3,7 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen, nnx
+from flax import linen
+
+from support.optional import flax_nnx
+
+nnx = flax_nnx()
 
 
 def floats(*shape):

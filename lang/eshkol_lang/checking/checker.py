@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from eshkol_lang import ops, places
-from eshkol_lang.checking import functions, rows
+from eshkol_lang.checking import rows
 from eshkol_lang.checking.calls import Calls, Withheld
 from eshkol_lang.checking.equations import Equations
 from eshkol_lang.checking.findings import Findings
@@ -42,6 +42,7 @@ from eshkol_lang.tensors.abstract import Abstract, TensorType
 from eshkol_lang.tensors.op import Call, handling
 from eshkol_lang.tensors.sizes import Dim
 
+MOST_STEPS = 200_000
 _TURN = 0.1  # A turn of the library's own loops is this much cheaper than a step.
 
 # These are wrong whatever the values. Any other may come from a path that is never taken.
@@ -92,10 +93,14 @@ class _Ops(Recorder):
 
 
 class Checker:
-    """`codes` has each function that is checked, and whether it has an `if`."""
+    """`codes` has each function that is checked, and whether it has an `if`.
 
-    def __init__(self, interpreter: Interpreter) -> None:
+    A check that `is_brief` gives up on a long form or function ten times sooner.
+    """
+
+    def __init__(self, interpreter: Interpreter, *, is_brief: bool = False) -> None:
         interpreter.inspector = self
+        self._most_steps = MOST_STEPS // 10 if is_brief else MOST_STEPS
         self.findings = Findings()
         self.equations = Equations(self.findings)
         self.calls, self.paths, self.trials = Calls(self), Paths(self), Functions(self)
@@ -143,7 +148,7 @@ class Checker:
     def run(self, start: Callable[[Frame], Step], steps: int | None = None) -> Any:
         """Return what `start` comes to, or something unknown if it fails or takes too long."""
         span, limit, journal = site.span, self._limit, dict[places.Place, Sequence[Any]]()
-        steps = steps or functions.MOST_STEPS
+        steps = steps or self._most_steps
         self._limit = self.steps + steps
         try:
             with places.tracing(None, journal=journal), self.calls.beyond(None):

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 RANKS = 2, 1, 0
 """How many axes `...` is tried with."""
 
-MOST_STEPS = 200_000
 """The calls that one top-level form or one function may make."""
 
 _BLIND_STEPS = 5_000
@@ -185,7 +184,7 @@ class Functions:
         return self.checker.calls.call(procedure, given, k, None)
 
     def _run(
-        self, start: Callable[[Frame], Step], watcher: Watcher, steps: int = MOST_STEPS
+        self, start: Callable[[Frame], Step], watcher: Watcher, steps: int | None = None
     ) -> Any:
         with stack.using(None):
             body = Control("body", lambda k: start(k))
@@ -267,5 +266,5 @@ class Functions:
         with self._trying(root):
             self.is_assuming = code.signature is not None
             start = partial(self._start, closure, given, is_open=not root.is_model)
-            self._run(start, watcher, MOST_STEPS if types or first else _BLIND_STEPS)
+            self._run(start, watcher, None if types or first else _BLIND_STEPS)
         return maker.guesses

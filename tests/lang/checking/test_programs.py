@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eshkol_lang.checking import functions
+from eshkol_lang.checking import checker
 from support.models import SHARED, listing, needs_shared
 
 ROOT = Path(__file__).parents[3]
@@ -232,7 +232,7 @@ def test_rows_are_inferred(check):
     ],
 )
 def test_what_could_not_be_checked_is_listed(text, expected, check, monkeypatch):
-    monkeypatch.setattr(functions, "MOST_STEPS", 2000)
+    monkeypatch.setattr(checker, "MOST_STEPS", 2000)
     found = check(text)
     assert not found["errors"]
     assert re.search(expected, said(found["unchecked"]))
