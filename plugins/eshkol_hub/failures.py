@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 
 from huggingface_hub import constants, errors
 
@@ -13,6 +14,9 @@ LOG_IN = "run hf auth login, or set HF_TOKEN"
 
 # The client has changed its HTTP library between releases, and passes on that library's errors.
 _TRANSPORT = next(each for each in errors.HfHubHTTPError.__mro__ if each.__name__ == "HTTPError")
+# Its library for large files raises RuntimeError, and only newer releases have these two classes.
+_NEWER = [getattr(errors, name, OSError) for name in ("OIDCError", "XetDownloadError")]
+_FAILURES = _TRANSPORT, OSError, ValueError, RuntimeError, errors.EntryNotFoundError, *_NEWER
 
 
 class Unreachable(EshkolError):
@@ -23,7 +27,7 @@ class Unreachable(EshkolError):
 def explained(repository: str, revision: str | None = None) -> Iterator[None]:
     try:
         yield
-    except (_TRANSPORT, OSError, errors.EntryNotFoundError) as error:  # type: ignore[misc]
+    except _FAILURES as error:  # type: ignore[misc]
         raise _explanation(error, repository, revision) from None
 
 
@@ -38,10 +42,8 @@ def _explanation(error: BaseException, repository: str, revision: str | None) ->
             message = f"the hub has no model {repository} that you may see"
             hint = f"check the name; if it is private, {LOG_IN}"
         case errors.RevisionNotFoundError():
-            message, hint = (
-                f"{repository} has no revision {revision}",
-                "name a branch, tag or commit",
-            )
+            message = f"{repository} has no revision {revision}"
+            hint = "name a branch, tag or commit"
         case errors.HfHubHTTPError():
             return _refusal(error, repository)
         case errors.OfflineModeIsEnabled() | errors.LocalEntryNotFoundError():
@@ -50,11 +52,12 @@ def _explanation(error: BaseException, repository: str, revision: str | None) ->
         case _ if isinstance(error, _TRANSPORT | errors.FileMetadataError):
             message = f"cannot reach {constants.ENDPOINT} for {repository}: {error}"
             return Unreachable("hub", message, hint="check the connection, and HF_ENDPOINT")
+        case JSONDecodeError():
+            message = f"what answers at {constants.ENDPOINT} for {repository} is not the hub"
+            return Unreachable("hub", message, hint="check any proxy, and HF_ENDPOINT")
         case _:
-            message, hint = (
-                f"cannot transfer {repository}: {error}",
-                "check the disk, and try again",
-            )
+            message = f"cannot transfer {repository}: {error}"
+            hint = "check the disk, and try again" if isinstance(error, OSError) else "try again"
     return EshkolError("hub", message, hint=hint)
 
 

@@ -52,9 +52,9 @@ def push(model: Model, repo: str, private: bool, readme: str | None) -> Pushed:
         _check_readme(readme)
     port, notes = published(model)
     card = generate_model_card(Model(port), repo=repo) if readme is None else readme
-    if hub.get_token() is None:
-        raise EshkolError("hub", f"pushing to {repo} needs a token", hint=LOG_IN)
     with tempfile.TemporaryDirectory() as scratch, explained(repo):
+        if hub.get_token() is None:
+            raise EshkolError("hub", f"pushing to {repo} needs a token", hint=LOG_IN)
         folder.fill_folder(port, draft := Path(scratch), draft)
         before, api = _repository(repo, private), hub.HfApi()
         files: dict[str, Path | bytes] = {

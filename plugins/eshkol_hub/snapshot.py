@@ -38,14 +38,13 @@ class Snapshot:
 
     def gathered(self, files: list[str]) -> Path:
         """Return a folder that really holds `files`. The cache links each to a blob elsewhere."""
-        home = hub.cached_assets_path(
-            "eshkol-port",
-            self.address.repository,
-            self.commit,
-            assets_dir=constants.HF_ASSETS_CACHE,
-        )
+        with explained(repository := self.address.repository):
+            home = hub.cached_assets_path(
+                "eshkol-port", repository, self.commit, assets_dir=constants.HF_ASSETS_CACHE
+            )
         for file in files:
-            if not (home / file).is_file():
+            # Only the client knows whether a copy was finished.
+            if not (self.outage and (home / file).is_file()):
                 self._download(file, self.commit, home)
         return home
 
@@ -76,7 +75,7 @@ def snapshot_of(address: Address) -> Snapshot:
 def _cached(address: Address, outage: Unreachable) -> Snapshot:
     try:
         repositories = hub.scan_cache_dir(constants.HF_HUB_CACHE).repos
-    except CacheNotFound:
+    except (CacheNotFound, OSError, ValueError):
         raise outage from None
     for repository in repositories:
         is_wanted = (repository.repo_type, repository.repo_id) == ("model", address.repository)

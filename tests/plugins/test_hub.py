@@ -97,6 +97,25 @@ def test_external_data_comes_along_also_offline(cli, hub, location):
     assert_computes(eshkol_port.import_model("hf://acme/large/onnx/m.onnx"))
 
 
+def test_a_copy_that_was_cut_short_is_made_again_and_a_bad_cache_is_named(cli, hub, monkeypatch):
+    onnx.save(affine(), "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    hub.add("acme/large", {name: Path(name).read_bytes() for name in ("m.onnx", "w.bin")})
+    sha = hub.repositories["acme/large"].refs["main"]
+    (home := Path(constants.HF_ASSETS_CACHE, "eshkol-port", "acme--large", sha)).mkdir(parents=True)
+    (home / "m.onnx").touch()
+    assert_computes(eshkol_port.import_model("hf://acme/large"))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", "w.bin")
+    assert "cannot transfer acme/large" in refusal(cli, "import hf://acme/large -o port")
+
+
+def test_a_failure_of_the_library_for_large_files_is_one_message(cli, hub, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CAS service error")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
+    assert "CAS service error" in refusal(cli, "import hf://acme/affine -o port")
+
+
 @pytest.mark.parametrize(
     ("address", "words"),
     [
@@ -129,7 +148,8 @@ def test_each_failure_has_its_message(hub, address, words):
 
 
 @pytest.mark.parametrize(
-    ("outage", "words"), [(0, "cannot reach"), (503, "answered 503"), (None, "HF_HUB_OFFLINE")]
+    ("outage", "words"),
+    [(0, "cannot reach"), (200, "is not the hub"), (503, "answered 503"), (None, "HF_HUB_OFFLINE")],
 )
 def test_without_the_hub_only_the_cache_serves(cli, hub, monkeypatch, outage, words):
     hub.add("acme/new", {"model.onnx": ONNX})

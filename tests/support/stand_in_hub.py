@@ -81,6 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = respond
 
     def answer(self):
+        if self.server.outage == 200:
+            return b"<html>Log in to use this network.</html>"
         if self.server.outage:
             raise Refusal(self.server.outage, "Unavailable")
         for pattern, method in {
