@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from eshkol_port._arguments import require
 
 _CACHE_BYTES = 2**30
 _SECONDS_WORTH_CACHING = 0.1
+_ZSTANDARD = bytes.fromhex("28b52ffd")  # JAX prefers this format to zlib, where it is installed.
 
 
 def tune(*, device: str | None = None) -> None:
@@ -70,9 +72,35 @@ def _cache_folder() -> Path | None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         folder = Path(chosen or caches / "eshkol-port").expanduser().absolute() / "xla"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds code that will be run.
-        room = _CACHE_BYTES
-        for entry in sorted(folder.glob("*-cache"), key=lambda x: x.stat().st_mtime, reverse=True):
-            if (room := room - entry.stat().st_size) < 0:
-                entry.unlink()
-        return folder if os.access(folder, os.W_OK) else None
+        if os.access(folder, os.W_OK):
+            _tidy(folder)
+            return folder
     return None
+
+
+def _tidy(folder: Path) -> None:
+    """Drop the oldest entries, and damaged ones. Another process may be doing the same."""
+    stamp, entries, room = folder / "checked", [], _CACHE_BYTES
+    checked = stamp.stat().st_mtime if stamp.exists() else 0
+    stamp.touch()
+    for entry in folder.glob("*-cache"):
+        with suppress(FileNotFoundError):
+            status = entry.stat()
+            if status.st_mtime >= checked and _is_damaged(entry.read_bytes()):
+                entry.unlink()
+            else:
+                entries.append((status.st_mtime, status.st_size, entry))
+    for _, size, entry in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
+            entry.unlink(missing_ok=True)
+
+
+def _is_damaged(entry: bytes) -> bool:
+    """JAX writes an entry in place, and never replaces one that a kill or a full disk cut short."""
+    if entry.startswith(_ZSTANDARD):
+        return False
+    try:
+        zlib.decompress(entry)
+    except zlib.error:
+        return True
+    return False

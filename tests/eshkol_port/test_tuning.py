@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import zlib
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import eshkol_port
-from eshkol_port import EshkolError
+from eshkol_port import EshkolError, tuning
 from eshkol_port.model import parking
 from support import learners
 from support.models import handwritten, normal
@@ -135,6 +136,23 @@ def test_a_second_process_takes_its_code_from_the_cache(tiny):
     for unusable in (cache, "off", tiny / "model.esk"):
         assert run(unusable) == (False, logits)
     assert not (tiny.parent / "off").exists()
+    assert run(cache) == (True, logits)
+
+
+def test_the_cache_loses_what_is_cut_short_or_old_even_while_another_process_tidies(
+    tmp_path, monkeypatch
+):
+    (folder := tmp_path / "xla").mkdir()
+    whole = zlib.compress(bytes(range(256)))
+    entries = {"old": whole, "new": whole, "cut": whole[:-1], "empty": b""}
+    for time, (name, content) in enumerate(entries.items()):
+        (folder / f"{name}-cache").write_bytes(content)
+        os.utime(folder / f"{name}-cache", (time, time))
+    (folder / "gone-cache").symlink_to("removed meanwhile")
+    monkeypatch.setenv("ESHKOL_PORT_CACHE", str(tmp_path))
+    monkeypatch.setattr(tuning, "_CACHE_BYTES", len(whole))
+    assert tuning._cache_folder() == folder
+    assert [x.name for x in folder.glob("*-cache") if x.exists()] == ["new-cache"]
 
 
 @pytest.mark.parametrize(
