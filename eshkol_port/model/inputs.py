@@ -14,6 +14,7 @@ from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_lang.signatures.bindings import Bindings
 from eshkol_lang.signatures.patterns import TensorPattern
 from eshkol_lang.tensors import dtypes
+from eshkol_port._arguments import require
 from eshkol_port.model.foreign import from_pytorch
 
 
@@ -175,3 +176,13 @@ def _in_dtype(expected: Input, value: Any) -> Any:
         message = f"{subject} holds {array[lost][0]}, which does not fit in {dtypes.name_of(dtype)}"
         raise EshkolError("input", message, hint=None if dtype == declared else "turn on JAX's x64")
     return result
+
+
+def as_key(key: Any) -> jax.Array:
+    """Return our key, which is two words, for one key of any of JAX's generators."""
+    try:
+        words: Any = jax.random.key_data(key)
+    except (TypeError, ValueError):
+        words = None
+    require(np.ndim(words) == 1, "key", "one key of JAX", key, "make one with jax.random.key(seed)")
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), np.uint32)

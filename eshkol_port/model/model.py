@@ -32,7 +32,7 @@ from eshkol_port.model.checking import equations_of
 from eshkol_port.model.constraints import Constraints
 from eshkol_port.model.declarations import settle_weights
 from eshkol_port.model.export import Export, exported_folder, portable_exporter
-from eshkol_port.model.inputs import as_numbers, prepare
+from eshkol_port.model.inputs import as_key, as_numbers, prepare
 from eshkol_port.model.port import SOURCE_FILE, Port
 from eshkol_port.model.precision import need_for_64_bits
 from eshkol_port.model.program import Program
@@ -156,7 +156,7 @@ class Model:
             )
         weights = self._weights | self._checked(params)
         arrays = prepare(self._program.inputs, inputs)
-        key = None if key is None else jax.random.key_data(key)
+        key = None if key is None else as_key(key)
         outputs, failure = self._program.staged.unchecked(weights, arrays, key)
         return dict(failures.poisoned(outputs, failure.code == 0) if failure else outputs)
 

@@ -25,6 +25,23 @@ def test_params_follow_the_paths(linear):
     assert_array_equal(params["layer"][0]["weight"], W)
 
 
+def test_a_draw_follows_any_key_of_jax_and_none_of_its_settings(tmp_path):
+    source = "(define (forward p [x : (Tensor f32 [4 3])]) (* (linear x p.a) (randn 4 2)))"
+    model = load(handwritten(tmp_path, source, a__weight=W))
+
+    def drawn(key):
+        return next(iter(model.apply(model.params, {"x": X}, key=key).values()))
+
+    usual = drawn(key := jax.random.key(5))
+    with jax.threefry_partitionable(False):
+        assert_array_equal(drawn(key), usual)
+    first, second = (drawn(jax.random.key(seed, impl="rbg")) for seed in (1, 2))
+    assert (first != second).all()
+    for wrong in (5, jax.random.split(key)):
+        with pytest.raises(EshkolError, match="one key of JAX"):
+            drawn(wrong)
+
+
 def test_apply_works_under_jit_grad_and_vmap_and_leaves_x64_off(linear):
     model = load(linear)
 

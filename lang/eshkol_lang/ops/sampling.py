@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 
@@ -36,14 +37,15 @@ def _below(key: Abstract, shape: Shape, limit: int) -> TensorType:
     return _drawn(key, shape, dtypes.I64)
 
 
-def _typed(key: Array) -> Array:
-    """Name the algorithm, so that no setting of JAX changes what a key draws."""
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
+def _draw(how: Callable[..., Array], key: Array, *arguments: Any) -> Array:
+    """Name the algorithm and its variant, so that no setting of JAX changes what a key draws."""
+    with jax.threefry_partitionable(True):
+        return how(jax.random.wrap_key_data(key, impl="threefry2x32"), *arguments)
 
 
 @jax.jit(static_argnums=1)
 def _split(key: Array, count: int) -> list[Array]:
-    return list(jax.random.key_data(jax.random.split(_typed(key), count)))
+    return list(jax.random.key_data(_draw(jax.random.split, key, count)))
 
 
 @op("split-key", rule=_keys)
@@ -53,12 +55,12 @@ def split_key(key: Operand, count: int, /) -> list[Array]:
 
 @op("random-uniform", rule=_floats)
 def uniform(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Array:
-    return jax.random.uniform(_typed(key), shape, dtype)
+    return _draw(jax.random.uniform, key, shape, dtype)
 
 
 @op("random-normal", rule=_floats)
 def normal(key: Operand, shape: Sequence[Length], dtype: dtypes.DType, /) -> Array:
-    return jax.random.normal(_typed(key), shape, dtype)
+    return _draw(jax.random.normal, key, shape, dtype)
 
 
 def _unkeyed(name: str) -> Op:
@@ -85,15 +87,15 @@ any_dropout_mask.is_random = True
 
 @op("random-integers", rule=_below)
 def integers(key: Operand, shape: Sequence[Length], limit: int, /) -> Array:
-    return jax.random.randint(_typed(key), shape, 0, limit)
+    return _draw(jax.random.randint, key, shape, 0, limit)
 
 
 @op("random-permutation", rule=lambda key, count: _drawn(key, (count,), dtypes.I64))
 def permutation(key: Operand, count: int, /) -> Array:
-    return jax.random.permutation(_typed(key), count)
+    return _draw(jax.random.permutation, key, count)
 
 
 @jax.jit
 def fold_in(key: Array, number: Array) -> Array:
     """Return the key that `number` picks among those that `key` can be split into."""
-    return jax.random.key_data(jax.random.fold_in(_typed(key), number))
+    return jax.random.key_data(_draw(jax.random.fold_in, key, number))
