@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,9 @@ class Tokenizer:
         self._inner.enable_truncation(self.longest)
         ids, types, cut = [], [], 0
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            for each in self._inner.encode_batch(texts[start : start + _TEXTS_AT_ONCE]):
+            with _encoding():
+                batch = self._inner.encode_batch(texts[start : start + _TEXTS_AT_ONCE])
+            for each in batch:
                 ids.append(np.array(each.ids, np.int32))
                 types.append(np.array(each.type_ids, np.int8))
                 cut += bool(each.overflowing)
@@ -83,9 +86,21 @@ class Tokenizer:
     def windows(self, text: str) -> np.ndarray:
         """Return the tokens of a long text, cut into rows. Each starts where the last one ended."""
         self._inner.no_truncation()
-        ids = np.array(self._inner.encode(text).ids, np.int32)
+        with _encoding():
+            ids = np.array(self._inner.encode(text).ids, np.int32)
         starts = range(0, len(ids) - 1, self.longest - 1)
         return ragged(ids[start : start + self.longest] for start in starts)
+
+
+@contextmanager
+def _encoding() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if type(error) is not Exception:  # The library raises nothing narrower.
+            raise
+        message = f"the tokenizer cannot encode the text: {error}"
+        raise refusal(message, "name the model's own tokenizer with --tokenizer") from None
 
 
 def _open(name: str) -> Any:

@@ -28,6 +28,7 @@ _FLOAT8 = {
     "F8_E5M2FNUZ": dtypes.BY_NAME["f8e5m2fnuz"],
     "F8_E8M0": dtypes.E8M0,
 }
+_LACKING = dtypes.BY_NAME["c128"], dtypes.STRING
 
 
 def bytes_of(array: Any) -> memoryview:
@@ -113,11 +114,16 @@ def write_safetensors(
     if _METADATA in arrays:
         message = f"a weight is named {_METADATA}, which safetensors keeps for itself"
         raise EshkolError("weights", message, hint="rename it where it was defined")
-    if odd := [name for name in arrays if name.encode(errors="replace").decode() != name]:
+    if odd := [name for name in arrays if _as_utf8(name) != name]:
         message = f"the name {odd[0]!r} is not UTF-8, which safetensors needs"
         raise EshkolError("weights", message, hint="write .eskm")
     # The library writes an array's memory as it lies, which scrambles a transposed view.
     in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    for name, array in in_order.items():
+        if array.dtype in _LACKING:
+            message = f"{name} is {dtypes.name_of(array.dtype)}, which safetensors cannot hold"
+            raise EshkolError("unsupported", message)
+    metadata = metadata and {_as_utf8(key): _as_utf8(text) for key, text in metadata.items()}
     if packed := {name: x for name, x in in_order.items() if packing.is_packed(x.dtype)}:
         in_order |= {name: packing.to_bytes(x) for name, x in packed.items()}
         types = {name: [dtypes.name_of(x.dtype), x.shape] for name, x in packed.items()}
@@ -129,3 +135,8 @@ def write_safetensors(
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from None
     path.chmod(mode)  # The library makes files that only their owner can read.
+
+
+def _as_utf8(text: str) -> str:
+    """A file's name, for one, may hold bytes that are no characters."""
+    return text.encode(errors="replace").decode()

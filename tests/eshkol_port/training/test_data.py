@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import safetensors.numpy
+import tokenizers
 from numpy.testing import assert_array_equal
 
 from eshkol_port import EshkolError, train
@@ -129,6 +130,15 @@ def test_texts_are_padded_to_a_few_lengths_with_a_mask(tmp_path):
         whole(model, file)
     training = train(model, file, tokenizer=tmp_path, max_length=8, steps=1)
     assert "1 text had more than 8 tokens, and lost the rest" in training.notes
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_a_word_that_the_tokenizer_cannot_encode_is_refused(name, tmp_path):
+    model, file = learners.bag_of_words(tmp_path), saved(tmp_path, name, "label,text\n1,odd\n")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"good": 0}, unk_token="absent"))
+    words.save(str(tmp_path / "words.json"))
+    with pytest.raises(EshkolError, match="cannot encode the text"):
+        Examples(model, file, Reading(tmp_path / "words.json"))
 
 
 @pytest.mark.parametrize("token", [10, -1])
