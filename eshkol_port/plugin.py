@@ -25,10 +25,11 @@ from eshkol_port.protocols import (
 from eshkol_port.registry import Registry, hookimpl
 
 if TYPE_CHECKING:
+    from eshkol_lang.extras import needing
     from eshkol_lang.library.standard import BuiltinModule
     from eshkol_lang.tensors.abstract import TensorType
     from eshkol_lang.tensors.op import op
-    from eshkol_port.bridge.procedures import differentiations, ensure, needing, procedure
+    from eshkol_port.bridge.procedures import differentiations, ensure, procedure
     from eshkol_port.bridge.values import Callback, Symbol
     from eshkol_port.model.export import Export
     from eshkol_port.model.port import Port
@@ -62,10 +63,11 @@ __all__ = [
 __getattr__ = lazy_attributes(
     __name__,
     {
+        "eshkol_lang.extras": ["needing"],
         "eshkol_lang.library.standard": ["BuiltinModule"],
         "eshkol_lang.tensors.abstract": ["TensorType"],
         "eshkol_lang.tensors.op": ["op"],
-        "eshkol_port.bridge.procedures": ["differentiations", "ensure", "needing", "procedure"],
+        "eshkol_port.bridge.procedures": ["differentiations", "ensure", "procedure"],
         "eshkol_port.bridge.values": ["Callback", "Symbol"],
         "eshkol_port.model.export": ["Export"],
         "eshkol_port.model.port": ["Port"],

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -91,14 +90,3 @@ def differentiations() -> tuple[str, ...]:
     """Return "forward" or "reverse" for each derivative that may be taken of the caller."""
     nested = ("reverse" if mode == "unknown" else mode for mode in modes.nested())
     return tuple(mode for mode in nested if mode != "training")
-
-
-@contextmanager
-def needing(requirement: str) -> Iterator[None]:
-    """Import inside this what `requirement` installs, when it is first used."""
-    try:
-        with jax.core.eval_context():  # A module's constants must not belong to a trace.
-            yield
-    except ModuleNotFoundError as error:
-        message = f"this needs the Python package {(error.name or '').partition('.')[0]}"
-        raise EshkolError("plugin", message, hint=f'run pip install "{requirement}"') from None

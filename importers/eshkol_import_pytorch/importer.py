@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.errors import EshkolError
+from eshkol_lang.extras import needing
 from eshkol_port.model.port import Port
 
 
 def import_pytorch(thing: Any, *, inputs: Any = None) -> Port:
-    if missing := [name for name in ("torch", "onnxscript") if not find_spec(name)]:
-        message = f"porting from PyTorch needs {listing(missing)}"
-        raise EshkolError("plugin", message, hint="install eshkol-port[pytorch]")
-    import torch
+    with needing("eshkol-port[pytorch]"):
+        import onnxscript  # noqa: F401  PyTorch imports it only when the export is under way.
+        import torch
 
     from eshkol_import_pytorch.conversion import blaming_pytorch
     from eshkol_import_pytorch.modules import port_module

@@ -11,6 +11,7 @@ import numpy as np
 
 from eshkol_import_qllm.importer import contents_of
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.extras import needing
 from eshkol_lang.tensors import dtypes
 from eshkol_port.files.identify import only_weights
 from eshkol_qllm.porting import check_tensors
@@ -27,13 +28,10 @@ class FlaxQllm:
             raise only_weights(path)
         exact = exact or config.exact
         check_tensors(config, found.types, str(path))
-        try:
+        with needing("eshkol-port[flax]"):
             from flax import nnx
 
             from eshkol_qllm.flax_model import Qllm
-        except ImportError as error:
-            hint = 'run pip install ".[flax]" in the clone; or pass --against your C library'
-            raise EshkolError("plugin", f"this reference needs Flax: {error}", hint=hint) from None
         self.name = f"a Flax qLLM{', in exact arithmetic,' * exact} on {path.name}"
         caution = "the Flax model shares the port's assumptions; only your C library tests them"
         self.notes = [caution] if assumptions(config) else []

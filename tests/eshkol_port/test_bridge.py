@@ -70,6 +70,8 @@ def test_a_missing_package_names_the_command():
         import absent_package.part  # noqa: F401
     assert "absent_package" in caught.value.message
     assert caught.value.hint == 'run pip install "mine[extra]"'
+    with pytest.raises(EshkolError, match=r"cannot load: .*absent_name"), needing("mine[extra]"):
+        from math import absent_name  # noqa: F401
 
 
 @pytest.mark.full

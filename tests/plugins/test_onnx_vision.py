@@ -212,5 +212,5 @@ def test_data_that_is_no_image_decodes_to_nothing():
 def test_decoding_without_pillow_says_what_to_install(monkeypatch, tmp_path):
     model, feed = one_node("ImageDecoder", [np.arange(40, dtype="uint8")], opset=20)
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(EshkolError, match="needs Pillow"):
+    with pytest.raises(EshkolError, match=r"eshkol-port\[images\]"):
         port(model, tmp_path)(feed)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.extras import needing
 
 Point = tuple[float, float]
 
@@ -23,11 +23,8 @@ class Layout(NamedTuple):
 
 
 def laid_out(sizes: Mapping[Any, Point], edges: Iterable[tuple[Any, Any]]) -> Layout:
-    try:
+    with needing("eshkol-port[graph]"):
         import pygraphviz
-    except ImportError:
-        message = "drawing a graph needs pygraphviz"
-        raise EshkolError("plugin", message, hint="install eshkol-port[graph]") from None
     graph = pygraphviz.AGraph(directed=True, nodesep=0.14, ranksep=0.24)
     numbers = {box: number for number, box in enumerate(sizes)}
     for box, size in sizes.items():

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.extras import needing
 from eshkol_lang.tensors import dtypes, rules, sizes
 from eshkol_lang.tensors.abstract import Abstract, TensorType, known_elements
 from eshkol_lang.tensors.op import op
@@ -33,11 +33,8 @@ def decode_image(data: Index, /, *, channels: Literal["rgb", "bgr", "gray"] = "r
 
     Data that is none of those gives an empty image. It needs Pillow, and the code is interpreted.
     """
-    try:
+    with needing("eshkol-port[images]"):
         from PIL import Image
-    except ImportError:
-        hint = "install it with: pip install pillow"
-        raise EshkolError("unsupported", "decode-image needs Pillow", hint=hint) from None
     stream, is_gray = io.BytesIO(known_elements(data).tobytes()), channels == "gray"
     try:
         with Image.open(stream, formats=_FORMATS) as image:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from eshkol_lang.errors import EshkolError
+from eshkol_lang.extras import needing
 from eshkol_lang.tensors import dtypes, rules, sizes, strings
 from eshkol_lang.tensors.abstract import Abstract, TensorType, known_elements
 from eshkol_lang.tensors.op import op as core_op
@@ -37,11 +38,8 @@ def _padded(rows: Sequence[Sequence[str]], shape: Sequence[int], padding: str) -
 
 @cache
 def _compiled(pattern: str, *, is_longest: bool = False) -> Any:
-    try:
+    with needing("eshkol-port[text]"):
         import re2
-    except ImportError:
-        message = "patterns are matched by RE2, which is not installed"
-        raise EshkolError("plugin", message, hint="install eshkol-port[text]") from None
     options = re2.Options()
     options.log_errors, options.longest_match = False, is_longest
     try:
