@@ -17,7 +17,6 @@ from eshkol_port import registry
 from eshkol_port.checkpoints.likeness import Order
 from eshkol_port.files import identify
 from eshkol_port.model.model import Model
-from eshkol_port.model.port import Outside
 from eshkol_port.porting.paths import made_up
 
 
@@ -32,11 +31,9 @@ class Evidence:
         self._model = model
         self.weights = {path: np.asarray(x) for path, x in model._merged()._weights.items()}
         self.new = {each.path for each in model._program.declarations if each.init is not None}
+        self._outside = model._provenance.outside
         nameless = made_up({self._outside(p).name: x.ndim for p, x in self.weights.items()})
         self.anonymous = {path for path in self.weights if self._outside(path).name in nameless}
-
-    def _outside(self, path: str) -> Outside:
-        return self._model._provenance.weights.get(path, Outside(path))
 
     def names(self, path: str) -> list[str]:
         return [path] if path in self.anonymous else [self._outside(path).name, path]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +10,7 @@ import typer
 from eshkol_lang.errors import EshkolError, counted
 from eshkol_port import registry
 from eshkol_port.cli.options import Allow, Json, flag, is_program, permissions
-from eshkol_port.cli.terminal import FAILED, quietly, show
+from eshkol_port.cli.terminal import FAILED, quietly, show_result
 
 if TYPE_CHECKING:
     from eshkol_lang.checking.findings import Findings
@@ -39,7 +38,7 @@ def check(
             )
         else:
             findings = _check_program(target)
-    show(json.dumps(_as_json(findings), indent=2) if as_json else _as_text(findings))
+    show_result(as_json, _as_json(findings), _as_text(findings))
     if findings.of("error") or (strict and findings.of("warning")):
         raise typer.Exit(FAILED)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import numpy as np
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.graph.graph import Graph
 from eshkol_port.files import output
+from eshkol_port.files.keeping import keep_others
 from eshkol_port.model.port import Outside, Provenance
 from eshkol_port.protocols import FolderExporter
 from eshkol_port.registry import Plugins
@@ -30,7 +30,7 @@ class Export:
 
     def outside(self, path: str) -> tuple[Outside, np.ndarray]:
         """Return how the original knew a weight, and the weight with the original's axes."""
-        outside = self.provenance.weights.get(path, Outside(path))
+        outside = self.provenance.outside(path)
         array = np.asarray(self.weights[path])
         if outside.axes is None:
             return outside, array
@@ -75,12 +75,4 @@ def exported_folder(
     ) as draft:
         exporter.write(export, draft)
         yield draft
-        if target.is_dir():
-            ours = [path.name for path in draft.iterdir()]
-            shutil.copytree(
-                target,
-                draft,
-                symlinks=True,
-                dirs_exist_ok=True,
-                ignore=lambda inside, _: ours if Path(inside) == target else [],
-            )
+        keep_others(target, draft, [path.name for path in draft.iterdir()])

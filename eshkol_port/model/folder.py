@@ -15,6 +15,7 @@ from eshkol_port.files import output
 from eshkol_port.files.arrays import read_safetensors, write_safetensors
 from eshkol_port.files.companions import lies_beside
 from eshkol_port.files.identify import require_data
+from eshkol_port.files.keeping import keep_others
 from eshkol_port.model.port import SOURCE_FILE, Original, Outside, Port, Provenance
 
 FORMAT_VERSION = 1
@@ -85,19 +86,7 @@ def _sources(folder: Path) -> list[Path]:
 def write_folder(port: Port, folder: Path, *, force: bool, extras: Sequence[Path] = ()) -> None:
     """Write the folder whole or not at all, with copies of `extras`. Its other files are kept."""
     with output.new_folder(folder, force=force, replaceable=is_model_folder) as draft:
-        if folder.is_dir():
-            ours = {PROVENANCE_FILE, WEIGHTS_FILE, *port.sources}
-            shutil.copytree(
-                folder,
-                draft,
-                symlinks=True,
-                dirs_exist_ok=True,
-                ignore=lambda inside, names: [
-                    name
-                    for name in names
-                    if Path(inside, name).relative_to(folder).as_posix() in ours
-                ],
-            )
+        keep_others(folder, draft, {*MODEL_FILES, *port.sources})
         fill_folder(port, draft, folder)
         for path in extras:
             (draft / path.name).unlink(missing_ok=True)

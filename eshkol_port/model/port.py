@@ -66,6 +66,10 @@ class Provenance:
     largest_sizes: Mapping[str, int] = field(default_factory=dict)
     equations: tuple[str, ...] | None = None
 
+    def outside(self, path: str) -> Outside:
+        """Return how the original knew a weight."""
+        return self.weights.get(path, Outside(path))
+
 
 @dataclass(frozen=True)
 class Port:

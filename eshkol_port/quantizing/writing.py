@@ -20,9 +20,9 @@ def write_port(graph: Graph, model: Model, encoded: Collection[str]) -> tuple[Po
     old = model._provenance
     port = port_graph(graph, "quantized", Original(""), old.metadata)
     new = port.provenance
-    sources = {path: new.weights.get(path, Outside(path)) for path in port.weights}
+    sources = {path: new.outside(path) for path in port.weights}
     weights = {
-        path: _through(source, old.weights.get(source.name, Outside(source.name)))
+        path: _through(source, old.outside(source.name))
         for path, source in sources.items()
         if source.name not in encoded
     }

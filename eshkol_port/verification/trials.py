@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang.errors import EshkolError, listing
+from eshkol_lang.ops import windows
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import type_of
 from eshkol_port.model.model import Model
@@ -172,7 +173,7 @@ def sample(model: Model, reference: Counterpart, seed: int) -> Iterator[Trial]:
             refusals.append(f"with {case.title}, {refusal.message}")
             continue
         # An image smaller than a window has no result, though a reference may make one up.
-        if trial.error and "has a window of" in trial.error.message:
+        if trial.error and windows.did_not_fit(trial.error):
             refusals.append(f"with {case.title}, {trial.error.message}")
             cramped = [trial]
             continue

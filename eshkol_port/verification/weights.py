@@ -52,7 +52,7 @@ class Pairing:
         self._claims = Counter(name for pairs in self.pairs.values() for name in _names(pairs))
 
     def outside(self, path: str) -> Outside:
-        return self._model._provenance.weights.get(path, Outside(path))
+        return self._model._provenance.outside(path)
 
     def recorded_axes(self, path: str) -> tuple[int, ...]:
         """Return the order of axes that gives a weight as the original had it."""

@@ -43,7 +43,7 @@ def forget_unused_constants(graph: Graph) -> None:
 
 
 def provenance(port: Port, outside: Mapping[str, str]) -> dict[str, Outside]:
-    known = {path: port.provenance.weights.get(path, Outside(path)) for path in port.weights}
+    known = {path: port.provenance.outside(path) for path in port.weights}
     found = {path: Outside(outside.get(x.name, x.name), x.axes) for path, x in known.items()}
     return {path: each for path, each in found.items() if each != Outside(path)}
 

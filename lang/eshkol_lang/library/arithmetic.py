@@ -22,7 +22,7 @@ from eshkol_lang.evaluator.procedures import Library, as_number, boxed, is_numbe
 from eshkol_lang.library import reals
 from eshkol_lang.library.exactness import checked_number
 from eshkol_lang.ops.inference import ON_SIZES
-from eshkol_lang.syntax.numerals import simplest
+from eshkol_lang.syntax.numerals import nearest_float, simplest
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import sizes
 from eshkol_lang.tensors.op import Op, op
@@ -100,7 +100,7 @@ def _binary(op: Op, compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
         except ZeroDivisionError:
             raise EshkolError("division-by-zero", f"{op.name} got a divisor of 0") from None
         except OverflowError:
-            result = function(*(x if type(x) is complex else reals.to_float(x) for x in (a, b)))
+            result = function(*(x if type(x) is complex else nearest_float(x) for x in (a, b)))
         except TypeError:
             raise _not_real(op) from None
         return simplest(result) if type(result) is Fraction else result

@@ -16,7 +16,7 @@ from eshkol_lang.evaluator.procedures import Library, as_number, is_number
 from eshkol_lang.library import reals
 from eshkol_lang.library.arithmetic import ON_NUMBERS, multiply
 from eshkol_lang.library.elements import is_known, plain
-from eshkol_lang.syntax.numerals import simplest
+from eshkol_lang.syntax.numerals import nearest_float, simplest
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors import dtypes, failures
 from eshkol_lang.tensors.sizes import Size
@@ -141,7 +141,7 @@ def _is_odd(n: Any) -> Any:
 def inexact(x: Any) -> Any:
     """`x` as a float."""
     if type(x) in reals.EXACT:
-        return reals.to_float(x)
+        return nearest_float(x)
     return multiply(x if isinstance(x, Vector) else _number("inexact", x), 1.0)
 
 

@@ -11,23 +11,16 @@ from typing import Any
 import numpy as np
 
 from eshkol_lang import limits
-from eshkol_lang.syntax.numerals import simplest
+from eshkol_lang.syntax.numerals import nearest_float, simplest
 
 EXACT = frozenset({int, Fraction})
 _FREE_BITS = 4096
 
 
-def to_float(number: Any) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
-
-
 def ieee(function: Callable[..., Any], *numbers: Any) -> Any:
     """Compute with an infinity or NaN where Python would raise."""
     with np.errstate(all="ignore"):
-        return function(*(n if type(n) is complex else to_float(n) for n in numbers)).item()
+        return function(*(n if type(n) is complex else nearest_float(n) for n in numbers)).item()
 
 
 def divide(a: Any, b: Any) -> Any:
@@ -93,7 +86,7 @@ def extreme(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def picked(a: Any, b: Any) -> Any:
         if type(a) in EXACT and type(b) in EXACT:
             return pick(a, b)
-        return math.nan if a != a or b != b else to_float(pick(a, b))
+        return math.nan if a != a or b != b else nearest_float(pick(a, b))
 
     return picked
 

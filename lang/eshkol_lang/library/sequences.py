@@ -7,12 +7,13 @@ from typing import Any
 
 from eshkol_lang.data import Char, List, MutableString, Scalar, Tensor, Values, Vector, make_list
 from eshkol_lang.errors import EshkolError
-from eshkol_lang.evaluator.procedures import Library, is_number
+from eshkol_lang.evaluator.procedures import Library
 from eshkol_lang.library import elements
 from eshkol_lang.library.arithmetic import add, multiply
 from eshkol_lang.syntax.writer import mention
 from eshkol_lang.tensors.sizes import Size
 from eshkol_lang.transforms import trees
+from eshkol_lang.transforms.points import is_numeric
 
 library = Library()
 
@@ -66,10 +67,6 @@ def _ref(items: Any, index: Any) -> Any:
     return items.items[elements.plain(index)]
 
 
-def _is_leaf(value: Any) -> bool:
-    return isinstance(value, Tensor) or is_number(value)
-
-
 def _mismatch(expected: Any, found: Any) -> EshkolError:
     message = f"two trees differ: one has {mention(expected)} where the other has {mention(found)}"
     return EshkolError("shape-mismatch", message)
@@ -79,14 +76,14 @@ def _mismatch(expected: Any, found: Any) -> EshkolError:
 def _leaves(tree: Any, *, like: Any = None) -> Any:
     """The tensors and numbers in `tree`, or whatever it holds where `like` has those."""
     if like is None:
-        return make_list(trees.leaves(tree, _is_leaf))
-    return make_list(trees.matched(like, _is_leaf, tree, _mismatch))
+        return make_list(trees.leaves(tree, is_numeric))
+    return make_list(trees.matched(like, is_numeric, tree, _mismatch))
 
 
 @library.define("tree-with-leaves")
 def _with_leaves(tree: Any, leaves: List) -> Any:
     """`tree` with `leaves` in the places of its `tree-leaves`."""
-    wanted, given = len(trees.leaves(tree, _is_leaf)), list(leaves)
+    wanted, given = len(trees.leaves(tree, is_numeric)), list(leaves)
     if len(given) != wanted:
         raise EshkolError("shape-mismatch", f"the tree has {wanted} leaves, got {len(given)}")
-    return trees.refill(tree, _is_leaf, given)
+    return trees.refill(tree, is_numeric, given)

@@ -6,11 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from eshkol_lang.errors import EshkolError
 from eshkol_lang.tensors import rules, sizes
 from eshkol_lang.tensors.sizes import Dim
 
 PerAxis = int | Sequence[int]
 Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same-upper", "same-lower"]
+
+_TOO_LARGE = "has a window of"
+
+
+def did_not_fit(error: EshkolError) -> bool:
+    """Return whether `error` is that of a window that is larger than its input."""
+    return _TOO_LARGE in error.message
 
 
 def per_axis(setting: PerAxis, rank: int, what: str, least: int = 1) -> tuple[int, ...]:
@@ -62,7 +70,7 @@ class Window:
         if ceil:  # No window starts in the far padding.
             count = sizes.minimum(count, (size + before + stride - 1) // stride)
         too_small = isinstance(count, int) and count < 1
-        rules.require(not too_small, f"has a window of {self.reach(axis)} on an axis of {size}")
+        rules.require(not too_small, f"{_TOO_LARGE} {self.reach(axis)} on an axis of {size}")
         return count
 
     def padding(self, spatial: Sequence[int]) -> list[tuple[int, int]]:
