@@ -292,11 +292,15 @@ def _register(load: Callable[[], object], registry: Registry) -> None:
 
 def installed() -> Plugins:
     """Return the installed plugins, less those named in `ESHKOL_PORT_DISABLE`."""
-    return _discover(frozenset(os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split()))
+    return _discover(disabled())
+
+
+def disabled() -> frozenset[str]:
+    return frozenset(os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split())
 
 
 @functools.cache
-def _discover(disabled: Collection[str]) -> Plugins:
+def _discover(left_out: Collection[str]) -> Plugins:
     """A plugin whose name is taken is called `name@distribution`."""
     points = metadata.entry_points(group=GROUP)
     # Each reading of a distribution's name parses its whole README.
@@ -306,4 +310,4 @@ def _discover(disabled: Collection[str]) -> Plugins:
     for point, origin in sorted(located, key=lambda pair: (pair[1][0] != OURS, pair[0].name)):
         name = f"{point.name}@{origin.distribution}" if point.name in origins else point.name
         origins[name], loaders[name] = origin, point.load
-    return Plugins(((name, loaders[name]) for name in loaders if name not in disabled), origins)
+    return Plugins(((name, loaders[name]) for name in loaders if name not in left_out), origins)

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from eshkol_lang.errors import EshkolError
+from eshkol_lang.errors import EshkolError, did_you_mean, listing
 from eshkol_port import auditing, registry
 from eshkol_port.cli.options import Json
 from eshkol_port.cli.terminal import quietly, show, show_json, show_table, tell
+from eshkol_port.entries import CORE, DISABLE_VARIABLE
 
 _NAME = "plugins"
 _ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
@@ -50,8 +51,11 @@ def plugins(context: typer.Context, as_json: Json = False) -> None:
     Example: eshkol-port plugins --json
     """
     if context.invoked_subcommand:
+        if as_json:
+            message = f"plugins {context.invoked_subcommand} has no result in JSON"
+            raise EshkolError("usage", message, hint="leave out --json")
         return
-    installed = registry.installed()
+    _warn_of_unknown_names(installed := registry.installed())
     others = [name for name in installed.names if not installed.is_built_in(name)]
     with quietly():
         problems = auditing.problems(installed, context.obj, loading=others)
@@ -66,6 +70,15 @@ def plugins(context: typer.Context, as_json: Json = False) -> None:
     show_table([header, *((*row[:4], " ".join(row[4:])) for row in rows)])
     for text in dict.fromkeys(each.error.described("warning") for each in problems):
         tell(text)
+
+
+def _warn_of_unknown_names(installed: registry.Plugins) -> None:
+    """It is no error, because one setting may serve environments with different plugins."""
+    known = [name for name in installed.origins if name != CORE]
+    for name in sorted(registry.disabled().difference(known)):
+        message = f"{DISABLE_VARIABLE} names {name}, which is no plugin that can be left out"
+        hint = did_you_mean(name, known) or f"installed: {listing(known, len(known))}"
+        tell(EshkolError("plugin", message, hint=hint).described("warning"))
 
 
 def _as_json(

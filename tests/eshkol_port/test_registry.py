@@ -43,6 +43,14 @@ def test_the_built_in_plugins_are_found_by_entry_point_and_can_be_disabled(cli, 
     assert "adam" not in cli("plugins").out
 
 
+def test_a_setting_that_has_no_effect_is_told(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("ESHKOL_PORT_DISABLE", "optin,hub")
+    told = cli("plugins").err
+    assert (told.count("warning"), "did you mean optim?" in told) == (1, True)
+    assert cli(f"plugins --json new mine -o '{tmp_path}/mine'").status == 2
+    assert not (tmp_path / "mine").exists()
+
+
 def test_the_list_says_who_provides_what(site, cli):
     site.add("one", "print('noise'); registry.exporter('x', 'math:exp', suffixes=['.X'])")
     assert re.search(r"one +one-dist 1.2 +exporter +x +\.x\n", cli("plugins").out)
