@@ -61,10 +61,11 @@ def import_(
     sizes = [array.size for array in model._trained().values()]
     count = model.source.count("\n")
     lines, weights = counted(count, "line"), counted(len(sizes), "tensor")
+    numbers = counted(sum(sizes), "number")
     show_result(
         json,
         {"output": str(output), "lines": count, "parameters": sum(sizes), "notes": model.notes},
-        f"Wrote {output}: {lines} of Eshkol, and {sum(sizes):,} numbers to train in {weights}.",
+        f"Wrote {output}: {lines} of Eshkol, and {numbers} to train in {weights}.",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -29,11 +30,11 @@ def _apply(context: typer.Context, settings: list[str] | None) -> None:
 
 def _parsed(setting: str) -> tuple[str, int]:
     name, _, number = setting.partition("=")
-    try:
-        return name, int(float(number.replace(",", "")))
-    except (ValueError, OverflowError):
-        message = f"{_FLAG} takes a name and a number, as in nodes=1e6, got {setting}"
-        raise EshkolError("usage", message) from None
+    with suppress(ValueError):
+        if (value := float(number.replace(",", ""))).is_integer():
+            return name, int(value)
+    message = f"{_FLAG} takes a name and a whole number, as in nodes=1e6, got {setting}"
+    raise EshkolError("usage", message)
 
 
 def _takes_limits(

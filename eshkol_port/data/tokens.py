@@ -106,8 +106,8 @@ def _encoding() -> Iterator[None]:
 def _open(name: str) -> Any:
     import tokenizers
 
-    path = Path(name, TOKENIZER_FILE) if Path(name).is_dir() else Path(name)
-    is_local = path.exists() or path.suffix == ".json"
+    path = Path(name, TOKENIZER_FILE) if os.path.isdir(name) else Path(name)
+    is_local = os.path.exists(path) or path.suffix == ".json"
     try:
         if is_local:
             return tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))

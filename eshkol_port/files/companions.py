@@ -20,7 +20,7 @@ def companion(file: Path, location: str, subject: str) -> Path:
         message = f"{file}: {subject} is in {location}, outside the model's folder"
         hint = "keep a copy in that folder, not a link, and give its path from there"
         raise EshkolError("file", message, hint=hint)
-    if not os.path.isfile(found):  # noqa: PTH113  This never raises.
+    if not os.path.isfile(found):
         message = f"{file}: {subject} is in {location}, which is missing"
         raise EshkolError("file", message, hint=f"put that file in {file.parent}")
     require_data(found)
@@ -34,8 +34,9 @@ def lies_beside(path: Path, file: Path) -> bool:
 
 
 def _homes(file: Path) -> list[Path]:
-    """A hub's cache links a snapshot's files to blobs, of the repository or of the whole cache."""
-    folder = file.parent.resolve()
+    """A hub's cache links each file into a store of blobs, and so does git-annex."""
+    folder, real = file.parent.resolve(), file.resolve()
     repositories = [each.parent for each in folder.parents if each.name == "snapshots"]
     stores = [home / "blobs" for each in repositories for home in (each, each.parent)]
-    return [folder, file.resolve().parent, *stores]
+    stores += [each for each in real.parents if each.match(".git/annex")]
+    return [folder, real.parent, *stores]

@@ -13,5 +13,9 @@ def keep_others(folder: Path, draft: Path, ours: Collection[str]) -> None:
     def ignored(inside: str, names: list[str]) -> list[str]:
         return [x for x in names if Path(inside, x).relative_to(folder).as_posix() in ours]
 
-    if folder.is_dir():
-        shutil.copytree(folder, draft, symlinks=True, dirs_exist_ok=True, ignore=ignored)
+    try:
+        if folder.is_dir():
+            shutil.copytree(folder, draft, symlinks=True, dirs_exist_ok=True, ignore=ignored)
+    except shutil.Error as faults:
+        file, _, reason = faults.args[0][0]
+        raise OSError(f"{file} could not be kept: {reason}") from None

@@ -53,9 +53,10 @@ class StoredRows:
         self._check_size(length - self._start)
 
     def _check_size(self, stored: int) -> None:
+        """Bytes left over would hide damage, since the checksum is met only at the end."""
         claim = f"{self._member.name} in {self._path} has the shape {show_shape(self.shape)[:80]}"
-        if min(self.shape, default=0) < 0 or self._dtype.itemsize * math.prod(self.shape) > stored:
-            message = f"{claim}, which is too large for its {stored:,} bytes"
+        if min(self.shape, default=0) < 0 or self._dtype.itemsize * math.prod(self.shape) != stored:
+            message = f"{claim}, which does not fit its {stored:,} bytes"
             raise EshkolError("file", message, hint="it is damaged or cut short: save it again")
         if 0 in self.shape:
             limits.UNPACKED.check(math.prod(filter(None, self.shape)), f"{claim}, but no bytes")

@@ -12,7 +12,7 @@ from pathlib import Path
 from eshkol_lang.errors import EshkolError
 from eshkol_port.files import disk
 
-_PREFIX, _NEW, _OLD = ".eshkol-port-", "new", "old"
+_PREFIX, _SUFFIX, _NEW, _OLD = ".eshkol-port-", ".scratch", "new", "old"
 _MODEL_FOLDER = "a model folder"
 
 
@@ -65,6 +65,9 @@ def new_file(target: Path, *, force: bool) -> Iterator[Path]:
         targets = [target.with_name(path.name) for path in drafts]
         for each in targets[:-1]:
             check_file(each, force=force)
+        for path, each in zip(drafts, targets, strict=True):
+            with suppress(OSError):  # A private file stays private.
+                shutil.copymode(each, path)
         target.parent.mkdir(parents=True, exist_ok=True)
         if not force:
             for path, each in zip(drafts, targets, strict=True):
@@ -125,7 +128,7 @@ def _workspace(target: Path) -> Iterator[Path]:
     try:
         folder = target.absolute().parent
         home = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-        workspace = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=home))
+        workspace = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, home))
         try:
             with disk.locked(workspace):
                 (workspace / _NEW).mkdir()
@@ -140,7 +143,7 @@ def _workspace(target: Path) -> Iterator[Path]:
 
 def _take_abandoned(home: Path, workspace: Path) -> None:
     """Remove what killed runs left, but for an old output that one had set aside."""
-    for other in home.glob(f"{_PREFIX}*"):
+    for other in home.glob(f"{_PREFIX}*{_SUFFIX}"):
         # A run fills its folder only once it has the lock.
         with suppress(OSError):
             if other != workspace and any(other.iterdir()):

@@ -48,14 +48,12 @@ def _forward_tried(
     sources = Sources(port, home, registry.installed(), allow)
     checker = Checker(sources.interpreter, is_brief=is_brief)
     stored = {path: Abstract(each.dtype, each.shape) for path, each in port.weights.items()}
-    with jax.enable_x64(True), checker.running():
-        with limits.counting_steps():
-            module = sources.interpreter.load(sources.main)
+    with jax.enable_x64(True), checker.running(), limits.counting_steps():
+        module = sources.interpreter.load(sources.main)
         try:
             forward = forward_of(module)
             declarations = sources.interpreter.weights
-            with limits.counting_steps():
-                weights, _ = settle_weights(parted(stored, declarations)[0], declarations)
+            weights, _ = settle_weights(parted(stored, declarations)[0], declarations)
         except EshkolError as error:
             if not checker.findings.of("error"):
                 is_definite = error.code in ("model", "weights", "limit")

@@ -58,11 +58,12 @@ def read_folder(folder: Path, read: Callable[[Path], Mapping[str, Any]] = read_s
 
 def _read_files(folder: Path, read: Callable[[Path], Mapping[str, Any]]) -> Port:
     for name in MODEL_FILES:
-        if not os.path.isfile(folder / name):  # noqa: PTH113  This never raises.
+        if not os.path.isfile(folder / name):
             raise EshkolError("folder", f"{folder} is not a whole model folder: it has no {name}")
         if not lies_beside(folder / name, folder / PROVENANCE_FILE):
             message = f"{folder / name} is a link to a file outside the model's folder"
             raise EshkolError("folder", message, hint="put a copy in its place")
+        require_data(folder / name)
     provenance = _read_provenance(folder)
     sources = {
         path.relative_to(folder).as_posix(): read_file(path).text for path in _sources(folder)
@@ -131,7 +132,7 @@ def _relative(path: Path | None, folder: Path) -> str | None:
 
 
 def _read_provenance(folder: Path) -> Provenance:
-    require_data(file := folder / PROVENANCE_FILE)
+    file = folder / PROVENANCE_FILE
     try:
         document = json.loads(file.read_bytes())
         version = _typed(document["format_version"], int)
@@ -142,7 +143,8 @@ def _read_provenance(folder: Path) -> Provenance:
             raise ValueError(f"there is no format version {version}")
         return _from_json(document, folder)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        problems = {KeyError: f"it lacks {error}", AttributeError: "it lacks an object"}
+        problem = problems.get(type(error), error)
         hint = "restore it; it never needs editing"
         raise EshkolError("folder", f"{file} is damaged: {problem}", hint=hint) from None
 

@@ -91,7 +91,7 @@ def _original(model: Model) -> Path:
             "no-reference", "this model records no original", hint=identify.AGAINST_HINT
         )
     for name, digest in {original.path.name: original.sha256, **original.data_sha256}.items():
-        if not os.path.isfile(path := original.path.parent / name):  # noqa: PTH113  Never raises.
+        if not os.path.isfile(path := original.path.parent / name):
             message = f"the original is no longer at {path}"
             raise EshkolError("reference", message, hint=identify.AGAINST_HINT)
         companion(original.path, name, "some of its data")

@@ -31,7 +31,7 @@ class Contents:
 
 
 def contents_of(path: Path) -> Contents:
-    if identify.head_of(path)[4:9] == b"\0\0\0\0{":
+    if identify.head_of(path)[4:9] == b"\0\0\0\0{" or path.suffix == ".safetensors":
         text = (metadata := arrays.read_metadata(path)).get(METADATA_KEY)
         config = None if text is None else read_config(text, str(path))
         load = partial(arrays.read_safetensors, path)

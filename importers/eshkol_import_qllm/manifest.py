@@ -110,7 +110,7 @@ def _dump(name: str, entry: Any, manifest: Path) -> Dump:
         wanted = "a whole number" if key == "offset" else "a list of whole numbers"
         numbers = [entry.get(key, 0)] if key == "offset" else entry.get(key, [])
         if not isinstance(numbers, list) or any(type(n) is not int or n < 0 for n in numbers):
-            raise refuse(f"needs {wanted}, 0 or more, as its {key}; got {str(entry[key])[:40]}")
+            raise refuse(f"needs {wanted}, 0 or more, as its {key}; got {repr(entry[key])[:40]}")
     location, offset = str(entry["file"]), entry.get("offset", 0)
     file = companion(manifest, location, name)
     dtype, shape = dtype_named(entry["dtype"], name), tuple(entry["shape"])

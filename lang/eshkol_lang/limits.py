@@ -22,6 +22,12 @@ forms: ContextVar[Budget | None] = ContextVar("forms", default=None)
 class Exceeded(EshkolError):
     """No handler in Eshkol sees this error, so source cannot carry on past a limit."""
 
+    def __init__(self, limit: Limit, problem: str, span: Span | None = None) -> None:
+        message = f"{problem}; the limit is {counted(limit.value, limit.unit)}"
+        hint = f"if that is meant, raise it with --limit {limit.name}=N"
+        super().__init__("limit", message, span=span, hint=hint)
+        self.limit = limit
+
 
 @dataclass(frozen=True)
 class Limit:
@@ -35,12 +41,7 @@ class Limit:
 
     def check(self, amount: int, problem: str, span: Span | None = None) -> None:
         if amount > self.value:
-            raise self.exceeded(problem, span)
-
-    def exceeded(self, problem: str, span: Span | None = None) -> Exceeded:
-        message = f"{problem}; the limit is {counted(self.value, self.unit)}"
-        hint = f"if that is meant, raise it with --limit {self.name}=N"
-        return Exceeded("limit", message, span=span, hint=hint)
+            raise Exceeded(self, problem, span)
 
 
 NODES = Limit("nodes", 200_000, "node")
@@ -60,7 +61,7 @@ def most_unpacked(stored: int) -> int:
 def check_unpacked(subject: object, stored: int, unpacked: int) -> None:
     if unpacked > most_unpacked(stored):
         problem = f"{subject} is too large: {stored:,} bytes would unpack to {unpacked:,} or more"
-        raise UNPACKED.exceeded(problem)
+        raise Exceeded(UNPACKED, problem)
 
 
 class Budget:
@@ -74,14 +75,14 @@ class Budget:
     def spend(self, amount: int, span: Span | None = None) -> None:
         self.left -= amount
         if self.left < 0:
-            raise self._limit.exceeded(self._problem, span or site.span)
+            raise Exceeded(self._limit, self._problem, span or site.span)
 
 
 @contextmanager
-def counting_steps() -> Iterator[None]:
+def counting_steps(*, afresh: bool = False) -> Iterator[None]:
     """Bound the work of a model's source. A program, which is the user's own, has no such bound."""
-    problem = "the model's source takes too many steps, and may never end"
-    token = steps.set(steps.get() or Budget(STEPS, problem))
+    budget = Budget(STEPS, "the model's source takes too many steps, and may never end")
+    token = steps.set(budget if afresh else steps.get() or budget)
     try:
         yield
     finally:
@@ -105,10 +106,11 @@ def spend_forms(count: int, span: Span | None) -> None:
 
 @contextmanager
 def chosen(values: Mapping[str, int]) -> Iterator[None]:
-    token, frames = _chosen.set({**(_chosen.get() or {}), **values}), sys.getrecursionlimit()
-    sys.setrecursionlimit(max(frames, min(_FRAMES_PER_LEVEL * NESTING.value, 2**20)))
+    """Python's own limit on recursion belongs to all threads, so it is never lowered again."""
+    token = _chosen.set({**(_chosen.get() or {}), **values})
+    frames = min(_FRAMES_PER_LEVEL * NESTING.value, 2**20)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), frames))
     try:
         yield
     finally:
-        sys.setrecursionlimit(frames)
         _chosen.reset(token)

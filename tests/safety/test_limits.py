@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import struct
+import sys
 import zipfile
 from pathlib import Path
 
@@ -68,8 +69,12 @@ def test_deep_source_runs_once_the_limit_is_raised(evaluate):
     text = "(+ 1 " * 600 + "0" + ")" * 600
     with exceeds("nesting"):
         evaluate(text)
-    with limits(nesting=600):
-        assert evaluate(text) == 600
+    frames = sys.getrecursionlimit()
+    try:
+        with limits(nesting=600):
+            assert evaluate(text) == 600
+    finally:
+        sys.setrecursionlimit(frames)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +87,7 @@ def test_deep_source_runs_once_the_limit_is_raised(evaluate):
         '(let loop ([x "a"]) (loop (string-append x x)))',
         "(let loop ([x '(1)]) (loop (append x x)))",
         "(let loop ([x 3]) (loop (* x x)))",
+        "(let loop ([x 3/2]) (loop (+ x (/ 1 x))))",
         "(expt 10 (expt 10 10))",
         "(make-vector 200000000 0)",
         "(weight w [2] :init (let loop () (loop)))",
@@ -127,7 +133,7 @@ def test_the_flag_raises_a_limit_for_one_command(cli):
     assert cli("import m.onnx -o port --limit tensor=395").status == 2
     assert cli("import m.onnx -o port --limit nodes=2 --limit tensor=4e2").status == 0
     assert "did you mean nodes" in cli("inspect port --limit node=1").err
-    assert "a name and a number" in cli("inspect port --limit nodes").err
+    assert "a whole number" in cli("inspect port --limit nodes=1.5").err
 
 
 def call(name, x="x", y="y", **attributes):
@@ -253,7 +259,8 @@ def npy(shape, descr="<f4", data=b""):
 @pytest.mark.parametrize(
     ("members", "method", "expected"),
     [
-        ([npy((10**6, 10**6))], zipfile.ZIP_STORED, "too large for its 0 bytes"),
+        ([npy((10**6, 10**6))], zipfile.ZIP_STORED, "does not fit its 0 bytes"),
+        ([npy((2,), data=bytes(16))], zipfile.ZIP_STORED, "does not fit its 16 bytes"),
         ([npy((10**15, 0))], zipfile.ZIP_STORED, "but no bytes"),
         ([npy((10**15,), "<U0")], zipfile.ZIP_STORED, "has the dtype"),
         ([npy((1,), "|O", b"cos\nabort\n(tR.")], zipfile.ZIP_STORED, "never unpickled"),
@@ -261,7 +268,7 @@ def npy(shape, descr="<f4", data=b""):
         ([npy((0,))], zipfile.ZIP_BZIP2, "compressed as NumPy never does"),
         ([npy((0,))] * 2, zipfile.ZIP_STORED, "holds x twice"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 @pytest.mark.filterwarnings("ignore:Duplicate name")
 def test_an_npz_file_is_measured_before_it_is_read(members, method, expected, tmp_path):

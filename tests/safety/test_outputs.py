@@ -99,6 +99,15 @@ def test_force_replaces_a_folder_and_leaves_nothing_else(can_exchange, tmp_path,
     )
 
 
+def test_force_keeps_a_files_mode_and_the_folders_beside_it(tmp_path):
+    write(tmp_path / ".eshkol-port-cache", "mine")
+    (tmp_path / "file").touch(0o600)
+    with output.new_file(tmp_path / "file", force=True) as draft:
+        draft.write_text("new")
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+    assert contents(tmp_path / ".eshkol-port-cache") == ("mine", "mine")
+
+
 def test_a_failure_keeps_the_old_output_and_makes_no_folders(tmp_path):
     write(tmp_path / "out", "old")
     for target in ("out", "deep/er/out"):

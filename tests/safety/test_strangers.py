@@ -20,6 +20,7 @@ from eshkol_lang.syntax.forms import starts_with
 from eshkol_lang.syntax.layout import flat
 from eshkol_lang.syntax.reader import read
 from eshkol_port import EshkolError, import_model, registry
+from eshkol_port.data.records import read_text
 from eshkol_port.manual.catalogue import EVERY_FILE, Catalogue
 from support.models import (
     assert_same_outputs,
@@ -157,6 +158,12 @@ def test_a_web_page_is_not_taken_for_external_data(tmp_path):
     (tmp_path / "m" / "w.bin").write_text("<!DOCTYPE html>" + " " * 999)
     with pytest.raises(EshkolError, match=r"w\.bin is a web page"):
         import_model(path)
+
+
+@pytest.mark.parametrize("text", ['{"message": "hi"}\n{"message": "ho"}\n', "x" * 256 + "mustard"])
+def test_text_is_not_taken_for_a_failed_download(text, tmp_path):
+    (tmp_path / "rows").write_text(text)
+    assert read_text(tmp_path / "rows") == text
 
 
 def test_a_shard_may_not_be_a_link_out_of_the_folder(tmp_path):

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
-from eshkol_lang import ops, places
+from eshkol_lang import limits, ops, places
 from eshkol_lang.checking import rows
 from eshkol_lang.checking.calls import Calls, Withheld
 from eshkol_lang.checking.equations import Equations
@@ -34,7 +34,6 @@ from eshkol_lang.evaluator.scope import UNSET, Cell, Module
 from eshkol_lang.graph.graph import Graph
 from eshkol_lang.graph.recorder import Recorder
 from eshkol_lang.interpreter import Interpreter
-from eshkol_lang.limits import Exceeded
 from eshkol_lang.signatures.bindings import Violation
 from eshkol_lang.syntax.forms import Form, starts_with
 from eshkol_lang.tensors import dtypes
@@ -150,11 +149,12 @@ class Checker:
         span, limit, journal = site.span, self._limit, dict[places.Place, Sequence[Any]]()
         steps = steps or self._most_steps
         self._limit = self.steps + steps
+        counting = limits.counting_steps(afresh=True) if limits.steps.get() else nullcontext()
         try:
-            with places.tracing(None, journal=journal), self.calls.beyond(None):
+            with places.tracing(None, journal=journal), self.calls.beyond(None), counting:
                 return machine.run(start)
-        except Exceeded as excess:
-            self.findings.add("error", excess)
+        except limits.Exceeded as excess:  # Checking takes more steps than running does.
+            self.findings.add("unchecked" if excess.limit is limits.STEPS else "error", excess)
         except EshkolError as error:
             with suppress(DeadEnd):
                 return self.judge(error)

@@ -35,6 +35,8 @@ Resume = Callable[[Any, Frame], Step]
 MAX_DEPTH = 1_000_000
 CALLERS_SHOWN = 6
 
+_OR_NESTING = "; if the source itself nests deeply, raise --limit nesting=N"
+
 
 class Procedure:
     __slots__ = ()
@@ -133,7 +135,7 @@ def run(start: Callable[[Frame], Step]) -> Any:
                     k = k[PARENT]
                 function, argument = _signal, error
             except RecursionError:
-                function, argument = _signal, too_deep()
+                function, argument = _signal, too_deep(_OR_NESTING)
             except UnexpectedTracerError:
                 function, argument = _signal, _leaked()
             except Escape as escape:
@@ -148,11 +150,11 @@ def run(start: Callable[[Frame], Step]) -> Any:
         stack.top.set(handlers)
 
 
-def too_deep() -> EshkolError:
+def too_deep(alternative: str = "") -> EshkolError:
     return EshkolError(
         "recursion",
         "this recursion is too deep, and may never end",
-        hint="check its base case, or make the recursive call a tail call",
+        hint="check its base case, or make the recursive call a tail call" + alternative,
     )
 
 

@@ -103,7 +103,7 @@ def _binary(op: Op, compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], 
             result = function(*(x if type(x) is complex else nearest_float(x) for x in (a, b)))
         except TypeError:
             raise _not_real(op) from None
-        return simplest(result) if type(result) is Fraction else result
+        return simplest(reals.paid_for(result)) if type(result) is Fraction else result
 
     function.__doc__, ON_NUMBERS[op] = op.doc, function
     return function

@@ -44,11 +44,17 @@ def sign(x: Any) -> Any:
     return 1.0 if x > 0 else -1.0 if x < 0 else x
 
 
+def paid_for(number: Any) -> Any:
+    """A model's source pays by the bit for a huge number, so that it cannot square for ever."""
+    bits = number.numerator.bit_length() + number.denominator.bit_length()
+    if bits > _FREE_BITS:
+        limits.spend_steps(bits)
+    return number
+
+
 def multiply(a: Any, b: Any) -> Any:
-    """A model's source pays by the bit for a huge product, so that it cannot square for ever."""
-    if type(product := a * b) is int and product.bit_length() > _FREE_BITS:
-        limits.spend_steps(product.bit_length())
-    return product
+    is_huge = type(product := a * b) is int and product.bit_length() > _FREE_BITS
+    return paid_for(product) if is_huge else product
 
 
 def power(base: Any, exponent: Any) -> Any:

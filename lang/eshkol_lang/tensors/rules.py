@@ -12,8 +12,6 @@ from eshkol_lang.tensors import dtypes, sizes
 from eshkol_lang.tensors.abstract import ARRAYS, Abstract, TensorType
 from eshkol_lang.tensors.sizes import Dim, Shape, show_shape
 
-# More than any machine holds. XLA would end the process trying.
-
 
 class Mismatch(Exception):
     """A rule's objection, worded to follow the op's name."""
