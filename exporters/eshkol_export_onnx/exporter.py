@@ -26,7 +26,8 @@ _INLINE_BYTES = 2**31 - 2**26
 
 
 def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
-    graph = _graph(export, path.stem)
+    name = Path(path.name.encode(errors="replace").decode())  # Protobuf takes only valid Unicode.
+    graph = _graph(export, name.stem)
     opset = graph.opset_imports[""]
     model = ir.Model(
         graph,
@@ -40,7 +41,7 @@ def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
     size = sum(
         value.const_value.nbytes for value in graph.initializers.values() if value.const_value
     )
-    data = f"{path.name}.data" if size > _INLINE_BYTES else None
+    data = f"{name}.data" if size > _INLINE_BYTES else None
     ir.save(model, path, format="protobuf", external_data=data)
     if map_types:
         maps.declare(path, map_types)
