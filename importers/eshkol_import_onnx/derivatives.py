@@ -8,12 +8,10 @@ from typing import Any
 import jax
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import GRADIENT, needed_nodes, values_by_name
+from eshkol_import_onnx.loading import needed_nodes, values_by_name
 from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.abstract import Abstract
 from eshkol_lang.transforms.lifting import differentiate
-
-__all__ = ["GRADIENT", "gradients"]
 
 Recompute = Callable[[Mapping[ir.Value, Any], Sequence[ir.Node], ir.Value], Abstract]
 

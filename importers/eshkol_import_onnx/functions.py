@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import quiet
+from eshkol_import_onnx.faults import quiet
 from eshkol_import_onnx.support import Operator
 from eshkol_lang.tensors import rules
 from eshkol_lang.tensors.containers import full_type

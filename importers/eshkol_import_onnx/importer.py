@@ -6,15 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 
-from eshkol_import_onnx.loading import holds_only_weights, load_model
+from eshkol_import_onnx.loading import holds_only_weights, load_model, load_weights
 from eshkol_import_onnx.quantized import dequantizing
 from eshkol_import_onnx.quantized.stored_codes import restore_codes, set_codes_aside
 from eshkol_import_onnx.quantized.tidying import is_quantized, tidy
 from eshkol_import_onnx.skimming import skim_file
-from eshkol_import_onnx.tensors import data_digests, elements
+from eshkol_import_onnx.tensors import check_checksums, data_digests, data_files, elements
 from eshkol_import_onnx.translation import translate
+from eshkol_lang.errors import EshkolError
+from eshkol_onnx_ops.table import Unsupported
 from eshkol_port.model.port import Original, Outside, Port
 from eshkol_port.porting.pipeline import port_graph
 from eshkol_port.porting.skeleton import port_weights
@@ -23,9 +24,24 @@ from eshkol_port.porting.skeleton import port_weights
 def import_file(path: Path, *, dequantize: bool = False, ops: Path | None = None) -> Port:
     proto = skim_file(path)
     if holds_only_weights(proto):
-        tensors = map(ir.serde.deserialize_tensor, proto.graph.initializer)
-        return port_weights([(str(each.name), elements(each, path)) for each in tensors])
+        return _import_weights(proto, path)
     return import_proto(proto, path, dequantize=dequantize, ops=ops)
+
+
+def _import_weights(proto: onnx.ModelProto, path: Path) -> Port:
+    data_files(model := load_weights(proto, path))
+    check_checksums(proto, path)
+    named = []
+    for name, value in model.content.graph.initializers.items():
+        assert value.const_value is not None
+        try:
+            if value.const_value.dtype == onnx.TensorProto.STRING:
+                raise Unsupported("strings")
+            named.append((name, elements(value.const_value, path)))
+        except Unsupported as feature:
+            message = f"{path}: the weight {name} has {feature}, which is not supported"
+            raise EshkolError("unsupported", message) from None
+    return port_weights(named)
 
 
 def import_proto(
@@ -33,7 +49,8 @@ def import_proto(
 ) -> Port:
     """`path` is where the model's external data is looked for, and what messages call it."""
     model = load_model(proto, path)
-    original = Original("onnx", opset=model.opset, data_sha256=data_digests(model))
+    original = Original("onnx", opset=model.opsets[""], data_sha256=data_digests(model))
+    check_checksums(proto, path)
     small = set_codes_aside(model)
     graph, guessed = translate(model, ops)
     restore_codes(graph, small)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import onnx
 
+from eshkol_import_onnx.faults import Unsound
 from eshkol_lang import limits
-from eshkol_lang.errors import EshkolError
+from eshkol_onnx_ops.schemas import domain_of, function_key
 
 _FunctionKey = tuple[str, str, str]
 
@@ -51,7 +52,7 @@ class _Measure:
 
     def __init__(self, proto: onnx.ModelProto, path: Path) -> None:
         self._path = path
-        self._functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+        self._functions = {function_key(each): each for each in proto.functions}
         self._known: dict[_FunctionKey, _Extent] = {}
         self._open: list[_FunctionKey] = []
 
@@ -64,7 +65,7 @@ class _Measure:
         extent = _Extent()
         for node in nodes:
             extent.nodes += 1
-            key = node.domain, node.op_type, node.overload
+            key = domain_of(node.domain), node.op_type, node.overload
             if key not in self._functions:
                 for attribute in node.attribute:
                     extent.add(self._of_attribute(attribute), _PASSES.get(node.op_type, 1))
@@ -89,8 +90,7 @@ class _Measure:
 
     def _of_function(self, key: _FunctionKey) -> _Extent:
         if key in self._open:
-            message = f"{self._path}: the function {key[1]} calls itself, so it expands without end"
-            raise EshkolError("invalid-model", message, hint="export the model again")
+            raise Unsound(f"the function {key[1]} calls itself, so it expands without end")
         if key not in self._known:
             self._open.append(key)
             limits.NESTING.check(len(self._open), f"the functions of {self._path} nest too deeply")

@@ -5,20 +5,23 @@ from __future__ import annotations
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from eshkol_import_onnx.loading import OnnxModel, quiet, with_subgraphs
+from eshkol_import_onnx.faults import quiet
+from eshkol_import_onnx.loading import OnnxModel, with_subgraphs
+from eshkol_import_onnx.protos import MAP_READERS
 from eshkol_lang.tensors import dtypes
 
 _READ_ONLY_THE_TYPE = {("Shape", 0), ("Size", 0), ("CastLike", 1)}
 
 
 def _infer_types(model: ir.Model) -> None:
-    """onnx-ir could not read a map's type back, so a ZipMap is hidden meanwhile."""
-    hidden = [node for node in model.graph.all_nodes() if node.op_type == "ZipMap"]
+    """onnx-ir has no type for a map, so the nodes that make or take one are hidden meanwhile."""
+    nodes = model.graph.all_nodes()
+    hidden = {node: node.op_type for node in nodes if node.op_type in ("ZipMap", *MAP_READERS)}
     for node in hidden:
-        node.op_type = "HiddenZipMap"
+        node.op_type = "Hidden"
     ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    for node in hidden:
-        node.op_type = "ZipMap"
+    for node, op_type in hidden.items():
+        node.op_type = op_type
 
 
 def float_types(model: OnnxModel) -> dict[str, set[dtypes.DType]]:

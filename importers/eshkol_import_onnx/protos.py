@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
 from onnx import numpy_helper
+
+from eshkol_import_onnx.faults import Unsound
 
 MAP_READERS = ("CastMap", "DictVectorizer")
 
@@ -21,56 +21,35 @@ def nodes_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from nodes_in(attribute.g.node)
 
 
+def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return nodes_in([*proto.graph.node, *(n for each in proto.functions for n in each.node)])
+
+
+def _attributes(proto: onnx.ModelProto) -> list[onnx.AttributeProto]:
+    defaults = (each for function in proto.functions for each in function.attribute_proto)
+    return [*defaults, *(each for node in _nodes(proto) for each in node.attribute)]
+
+
 def _graphs(proto: onnx.ModelProto) -> list[onnx.GraphProto]:
-    attributes = (each for node in nodes_in(proto.graph.node) for each in node.attribute)
-    return [proto.graph, *(each.g for each in attributes if each.HasField("g"))]
+    return [proto.graph, *(each.g for each in _attributes(proto) if each.HasField("g"))]
 
 
-def require_sound_names(proto: onnx.ModelProto) -> None:
-    """Of two things with one name, onnx-ir would keep either, and say nothing."""
-    for graph in _graphs(proto):
-        sparse = (each.values for each in graph.sparse_initializer)
-        _require_distinct("initializers", (*graph.initializer, *sparse))
-        _require_distinct("inputs", graph.input)
-    for node in nodes_in([*proto.graph.node, *(n for each in proto.functions for n in each.node)]):
-        _require_distinct(f"attributes of a {node.op_type} node", node.attribute)
-    _require_text(proto)
-
-
-def _require_distinct(kind: str, things: Sequence[Any]) -> None:
-    first: dict[str, Any] = {}
-    for each in things:
-        earlier = first.setdefault(each.name, each)
-        if earlier is not each and (kind == "inputs" or earlier != each):
-            raise ValueError(f"two {kind} are named {each.name}")
-
-
-def _require_text(message: Message) -> None:
-    """Protobuf gives bytes in place of a string that is not UTF-8."""
-    for field in message.DESCRIPTOR.fields:
-        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name == "doc_string":
-            continue
-        if field.is_repeated or message.HasField(field.name):
-            held = getattr(message, field.name)
-            for each in held if field.is_repeated else [held]:
-                if isinstance(each, bytes):
-                    raise ValueError(f"the {field.name} {each[:40]!r} is not UTF-8")
-                if isinstance(each, Message):
-                    _require_text(each)
+def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    stored = (each for graph in _graphs(proto) for each in graph.initializer)
+    tensors = (*stored, *(each.t for each in _attributes(proto)))
+    return [each for each in tensors if each.data_location == onnx.TensorProto.EXTERNAL]
 
 
 def relocate(proto: onnx.ModelProto, locations: Mapping[str, str]) -> None:
     """Point the tensors with external data at other files."""
-    tensors = [each.t for node in nodes_in(proto.graph.node) for each in node.attribute]
-    for tensor in (*tensors, *(each for graph in _graphs(proto) for each in graph.initializer)):
+    for tensor in external_tensors(proto):
         for entry in tensor.external_data:
             if entry.key == "location":
                 entry.value = locations.get(entry.value, entry.value)
 
 
 def _sparse_attributes(proto: onnx.ModelProto) -> list[onnx.AttributeProto]:
-    nodes = nodes_in([*proto.graph.node, *(n for each in proto.functions for n in each.node)])
-    return [each for node in nodes for each in node.attribute if each.HasField("sparse_tensor")]
+    return [each for each in _attributes(proto) if each.type == onnx.AttributeProto.SPARSE_TENSOR]
 
 
 def holds_map(type_: onnx.TypeProto) -> bool:
@@ -81,7 +60,8 @@ def holds_map(type_: onnx.TypeProto) -> bool:
 
 def _maps(proto: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     values = (each for g in _graphs(proto) for each in (*g.input, *g.output, *g.value_info))
-    return [each for each in values if holds_map(each.type)]
+    inner = (each for function in proto.functions for each in function.value_info)
+    return [each for each in (*values, *inner) if holds_map(each.type)]
 
 
 def readable(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -97,8 +77,13 @@ def readable(proto: onnx.ModelProto) -> onnx.ModelProto:
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         graph.ClearField("sparse_initializer")
     for attribute in _sparse_attributes(copy):
-        name = attribute.name.removeprefix("sparse_")
-        attribute.CopyFrom(onnx.helper.make_attribute(name, _dense(attribute.sparse_tensor)))
+        attribute.type = onnx.AttributeProto.TENSOR
+        if not attribute.ref_attr_name:
+            attribute.t.CopyFrom(_dense(attribute.sparse_tensor))
+            attribute.ClearField("sparse_tensor")
+    constants = (node for node in _nodes(copy) if node.op_type == "Constant")
+    for attribute in (each for node in constants for each in node.attribute):
+        attribute.name = attribute.name.removeprefix("sparse_")
     _split_map_inputs(copy.graph)
     for value in _maps(copy):
         value.ClearField("type")
@@ -125,18 +110,30 @@ def _split_map_inputs(graph: onnx.GraphProto) -> None:
             node.input[:] = parts[node.input[0]]
 
 
+def join_map_inputs(graph: onnx.GraphProto, maps: Iterable[onnx.ValueInfoProto]) -> None:
+    """Make one input of each of `maps` again."""
+    graph.input.extend(maps)
+    for name, parts in map_inputs(graph).items():
+        for each in [each for each in graph.input if each.name in parts]:
+            graph.input.remove(each)
+        for node in graph.node:
+            if tuple(node.input) == parts:
+                node.input[:] = [name]
+
+
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     name, shape = sparse.values.name, tuple(sparse.dims)
     if any(part.external_data for part in (sparse.values, sparse.indices)):
-        raise ValueError(f"the sparse tensor {name} has external data, which is not supported")
+        raise Unsound(f"the sparse tensor {name} has external data, which is not supported")
     values = numpy_helper.to_array(sparse.values)
     dense = np.full(math.prod(shape), "" if values.dtype == object else 0, values.dtype)
     if values.size:
         at = numpy_helper.to_array(sparse.indices)
         bounds = shape if at.ndim == 2 else (dense.size,)
-        if len(at) != len(values) or at.size != len(at) * len(bounds):
-            raise ValueError(f"the sparse tensor {name} needs one index for each value")
         if ((at < 0) | (at >= bounds)).any():
-            raise ValueError(f"the sparse tensor {name} has an index out of range")
-        dense[np.ravel_multi_index(tuple(at.reshape(len(at), -1).T), bounds)] = values
+            raise Unsound(f"the sparse tensor {name} has an index out of range")
+        flat = np.ravel_multi_index(tuple(at.reshape(len(at), -1).T), bounds)
+        if len(np.unique(flat)) < len(flat):
+            raise Unsound(f"the sparse tensor {name} has two values at one index")
+        dense[flat] = values
     return numpy_helper.from_array(dense.reshape(shape), name)

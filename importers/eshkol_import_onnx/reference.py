@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,9 +14,10 @@ import onnx_ir as ir
 import onnxruntime
 
 from eshkol_import_onnx import runtime
-from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file, quiet
+from eshkol_import_onnx.faults import quiet
+from eshkol_import_onnx.loading import holds_only_weights, load_model, parse_file
 from eshkol_import_onnx.precision import float_types
-from eshkol_import_onnx.protos import map_inputs, relocate
+from eshkol_import_onnx.protos import external_tensors, join_map_inputs, map_inputs, relocate
 from eshkol_import_onnx.quantized.faithful import make_faithful, needs_care
 from eshkol_import_onnx.quantized.without_rounding import remove_rounding
 from eshkol_import_onnx.tensors import data_files, elements
@@ -37,6 +39,7 @@ class _OnnxFile:
         self._path, self._model = path, load_model(proto, path)
         self._data = data_files(self._model)
         self._is_dequantized, self._maps = dequantize, map_inputs(proto.graph)
+        self._declared = [copy.copy(each) for each in proto.graph.input if each.name in self._maps]
         self.notes: list[str] = []
         if dequantize and remove_rounding(proto := self._proto()):
             self._model = load_model(proto, path)
@@ -92,7 +95,9 @@ class _OnnxFile:
 
     def _proto(self) -> onnx.ModelProto:
         with quiet():
-            return ir.to_proto(self._model.content)
+            proto = ir.to_proto(self._model.content)
+        join_map_inputs(proto.graph, self._declared)
+        return proto
 
 
 def _is_code(tensor: ir.TensorProtocol) -> bool:
@@ -132,7 +137,7 @@ class OnnxRuntime(_OnnxFile):
             shown = {output.name for output in proto.graph.output}
             proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in labels if n not in shown)
             self._showing = self._open(proto)
-        results = runtime.run(self._showing, inputs)
+        results = runtime.run(self._showing, self._with_maps(inputs))
         return {label: results[name] for name, label in labels.items()}
 
 
@@ -144,18 +149,18 @@ class OnnxLibrary(_OnnxFile):
 
         super().__init__(path, dequantize)
         self.name = f"onnx.reference {onnx.__version__} on {path.name}"
-        for value in self._model.content.graph.initializers.values():
-            if isinstance(value.const_value, ir.ExternalTensor):
-                value.const_value = ir.tensor(elements(value.const_value, path), name=value.name)
+        for tensor in external_tensors(proto := self._proto()):
+            array = elements(ir.serde.deserialize_tensor(tensor), path)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         try:
-            self._evaluator = ReferenceEvaluator(self._proto())
+            self._evaluator = ReferenceEvaluator(proto)
         except Exception as error:
             raise EshkolError("reference", f"onnx.reference cannot load {path}: {error}") from None
 
     def _values(self, inputs: Arrays) -> Any:
         try:
             with np.errstate(all="ignore"):
-                return self._evaluator.run(None, dict(inputs), intermediate=True)
+                return self._evaluator.run(None, self._with_maps(inputs), intermediate=True)
         except Exception as error:
             raise EshkolError("reference", f"onnx.reference refuses the inputs: {error}") from None
 

@@ -35,6 +35,7 @@ def open_session(model: Path | bytes, path: Path, data: Path | None = None) -> A
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its idle threads would otherwise take the cores from XLA.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # Whatever its suffix.
     folder = "session.model_external_initializers_file_folder_path"
     options.add_session_config_entry(folder, str(data or path.parent))
     device = default_device()

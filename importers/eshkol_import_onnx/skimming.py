@@ -14,7 +14,8 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import GraphProto, ModelProto, TensorProto
 
-from eshkol_import_onnx.loading import parse_file, undecodable
+from eshkol_import_onnx.faults import undecodable
+from eshkol_import_onnx.loading import parse_file
 
 _LARGE = 2**20
 _MOST_FIELDS = 100  # A tensor with more has a field for each element.
@@ -56,7 +57,9 @@ def skim_file(path: Path) -> onnx.ModelProto:
 
 def _merge(message: Message, file: BinaryIO, start: int, end: int) -> None:
     for count, field in enumerate(_fields(file, start, end)):
-        if isinstance(message, TensorProto) and count == _MOST_FIELDS:
+        if isinstance(message, TensorProto) and (
+            count == _MOST_FIELDS or field.number == TensorProto.EXTERNAL_DATA_FIELD_NUMBER
+        ):
             raise _Unusual
         if field.number != _PATH_TO_BYTES[type(message)] or field.end - field.content < _LARGE:
             file.seek(field.start)

@@ -14,12 +14,20 @@ from eshkol_import_onnx.tensors import elements
 from eshkol_lang import ops
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.ops.inference import LITERAL_LIMIT
-from eshkol_lang.tensors import dtypes
+from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.abstract import Abstract, literal
 from eshkol_onnx_ops.table import Unsupported
 from eshkol_port.porting.paths import is_anonymous, made_up
 
-_CONSTANT_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": dtypes.STRING}
+_CONSTANTS = {
+    "value": (ir.AttributeType.TENSOR, None),
+    "value_float": (ir.AttributeType.FLOAT, dtypes.F32),
+    "value_floats": (ir.AttributeType.FLOATS, dtypes.F32),
+    "value_int": (ir.AttributeType.INT, dtypes.I64),
+    "value_ints": (ir.AttributeType.INTS, dtypes.I64),
+    "value_string": (ir.AttributeType.STRING, dtypes.STRING),
+    "value_strings": (ir.AttributeType.STRINGS, dtypes.STRING),
+}
 
 
 class Storage:
@@ -42,22 +50,20 @@ class Storage:
     def initializer(self, value: ir.Value) -> Abstract:
         if value not in self._arrays:
             assert value.const_value is not None
-            self._arrays[value] = self._elements(value.const_value)
+            self._arrays[value] = elements(value.const_value, self.model.path)
         return self._stored(value, self._arrays[value], is_initializer=True)
 
     def constant(self, node: ir.Node, *, may_train: bool) -> Abstract:
-        for name, attribute in node.attributes.items():
-            kind = name.removeprefix("value_").removesuffix("s")
-            if name == "value" and attribute.type is ir.AttributeType.TENSOR:
-                array = self._elements(attribute.as_tensor())
-            elif kind in _CONSTANT_DTYPES:
-                array = np.array(attribute.value, _CONSTANT_DTYPES[kind])
-            else:
-                continue
-            if may_train:
-                return self._stored(node.outputs[0], array, is_initializer=False)
-            return self._in_role(node.outputs[0], str(node.outputs[0].name), array, SETTING)
-        raise Unsupported("no value")
+        rules.require(len(node.attributes) == 1, "needs exactly one value")
+        ((name, attribute),) = node.attributes.items()
+        kind, dtype = _CONSTANTS.get(name, (None, None))
+        rules.require(attribute.type is kind, f"cannot take such an attribute as its {name}")
+        if isinstance(value := attribute.value, bytes):
+            raise Unsupported("a string that is not UTF-8")
+        array = elements(value, self.model.path) if dtype is None else np.array(value, dtype)
+        if may_train:
+            return self._stored(node.outputs[0], array, is_initializer=False)
+        return self._in_role(node.outputs[0], str(node.outputs[0].name), array, SETTING)
 
     def merged_weight(self, node: ir.Node) -> Abstract | None:
         """PyTorch stores weights of equal value once, and restores each one's name by Identity."""
@@ -77,15 +83,6 @@ class Storage:
         users, weights = self.graph.users(), self.graph.weights
         for value in [v for v, w in weights.items() if not users[v] and w.role == "constant"]:
             del weights[value]
-
-    def _elements(self, tensor: ir.TensorProtocol) -> np.ndarray:
-        if tensor.dtype != ir.DataType.STRING:
-            return elements(tensor, self.model.path)
-        try:
-            texts = [each.decode() for each in tensor.string_data()]  # type: ignore[attr-defined]
-            return np.array(texts, dtypes.STRING).reshape(tensor.shape.numpy())
-        except ValueError:
-            raise Unsupported("strings that are not UTF-8, or too few or many of them") from None
 
     def _stored(self, value: ir.Value, array: np.ndarray, *, is_initializer: bool) -> Abstract:
         name = str(value.name)

@@ -56,10 +56,8 @@ class Operator:
 
     @staticmethod
     def of(node: ir.Node, opsets: Mapping[str, int]) -> Operator:
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        return Operator(
-            schemas.full_name(domain, node.op_type), node.version or opsets.get(domain, 1)
-        )
+        name = schemas.full_name(node.domain, node.op_type)
+        return Operator(name, node.version or opsets.get(node.domain, 1))
 
     def __str__(self) -> str:
         domain, _, op_type = self.name.rpartition(".")
@@ -130,7 +128,8 @@ def keywords(
     A float attribute is a float32. Unless it must be `exact`, it gets that type's fewest digits.
     """
     given = {name: plain(attribute) for name, attribute in node.attributes.items()}
-    last_used = max(i for i, value in enumerate(node.outputs) if value.name or not i)
+    is_split = operator.name == "Split"  # A part without a name still takes its share.
+    last_used = max(i for i, value in enumerate(node.outputs) if value.name or is_split or not i)
     extras = {"opset": operator.opset, "outputs": last_used + 1} if reader.options is None else {}
     found = {}
     for name, value in (operator.defaults | extras | given).items():

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-from eshkol_import_onnx.loading import OnnxModel, invalid
+from eshkol_import_onnx.faults import invalid
+from eshkol_import_onnx.loading import OnnxModel
+from eshkol_import_onnx.protos import external_tensors
 from eshkol_lang.errors import EshkolError
 from eshkol_lang.limits import check_unpacked
 from eshkol_lang.tensors import dtypes
@@ -25,12 +29,14 @@ def elements(tensor: ir.TensorProtocol, model: Path) -> np.ndarray:
     dtype, shape = _type(tensor, model)
     if isinstance(tensor, ir.ExternalTensor):
         return packing.from_bytes(aligned.read(*_claim(tensor, model)), dtype, shape)
-    try:
-        array = np.asarray(tensor.numpy(), dtype).reshape(shape)
-        return np.asarray(array.view(np.uint8) != 0) if dtype == dtypes.BOOL else array
-    except (ValueError, MemoryError):
-        problem = f"the bytes of {tensor.name} do not match its size, {show_shape(shape)}"
-        raise invalid(model, problem) from None
+    if dtype == dtypes.STRING:
+        try:
+            texts = [each.decode() for each in tensor.string_data()]  # type: ignore[attr-defined]
+        except UnicodeDecodeError:
+            raise Unsupported("strings that are not UTF-8") from None
+        return np.array(texts, dtype).reshape(shape)
+    array = np.asarray(tensor.numpy(), dtype).reshape(shape)
+    return np.asarray(array.view(np.uint8) != 0) if dtype == dtypes.BOOL else array
 
 
 def _type(tensor: ir.TensorProtocol, model: Path) -> tuple[np.dtype, tuple[int, ...]]:
@@ -38,6 +44,18 @@ def _type(tensor: ir.TensorProtocol, model: Path) -> tuple[np.dtype, tuple[int, 
     if not is_possible(TensorType(dtype, shape)):
         raise invalid(model, f"the tensor {tensor.name} has the shape {show_shape(shape)[:200]}")
     return dtype, shape
+
+
+def check_checksums(proto: onnx.ModelProto, model: Path) -> None:
+    """A tensor may give the SHA-1 of the whole file that its data is in."""
+    places = ({x.key: x.value for x in each.external_data} for each in external_tensors(proto))
+    claims = {(x["location"], x["checksum"].lower()) for x in places if x.get("checksum")}
+    for location, checksum in sorted(claims):
+        with (file := companion(model, location, "external data")).open("rb") as data:
+            digest = hashlib.file_digest(data, lambda: hashlib.sha1(usedforsecurity=False))
+        if digest.hexdigest() != checksum:
+            message = f"{file} does not have the checksum that {model.name} gives for it"
+            raise EshkolError("file", message, hint="download or copy it again")
 
 
 def data_digests(model: OnnxModel) -> dict[str, str]:
@@ -75,7 +93,7 @@ def _claim(tensor: ir.ExternalTensor, model: Path) -> tuple[Path, int, int]:
         raise invalid(model, f"the strings of {tensor.name} are said to be in another file")
     file = companion(model, str(tensor.location), f"the data of {tensor.name}")
     count, offset = packing.byte_count(dtype, shape), tensor.offset or 0
-    if offset < 0 or tensor.length not in (None, count):
+    if tensor.length not in (None, 0, count):  # To ONNX Runtime, 0 says nothing.
         raise invalid(
             model, f"the length of {tensor.name} does not match its size, {show_shape(shape)}"
         )

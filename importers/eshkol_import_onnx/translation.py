@@ -15,7 +15,8 @@ import onnx_ir as ir
 
 from eshkol_import_onnx import derivatives, functions, ranks, support
 from eshkol_import_onnx.definitions import from_file, from_plugins
-from eshkol_import_onnx.loading import OnnxModel, invalid, needed_nodes, with_subgraphs
+from eshkol_import_onnx.faults import invalid
+from eshkol_import_onnx.loading import GRADIENT, OnnxModel, needed_nodes, with_subgraphs
 from eshkol_import_onnx.protos import MAP_READERS
 from eshkol_import_onnx.scopes import scope_of
 from eshkol_import_onnx.storage import Storage
@@ -176,7 +177,7 @@ class _Scope:
         if node.op_type not in MAP_READERS:  # Their map has become two inputs.
             support.check_against_schema(node, operator)
             support.check_operands(operator, inputs)
-        if operator.name == derivatives.GRADIENT:
+        if operator.name == GRADIENT:
             return derivatives.gradients(node, inputs, self._recomputed)
         if (reader := operator.reader) is None:
             return self._expanded(node, operator, inputs)

@@ -12,10 +12,24 @@ import onnx_ir as ir
 Schema = onnx.defs.OpSchema
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+_LARGEST_VERSION = 2**31 - 1
+
+
+def domain_of(name: str) -> str:
+    """The default domain has two names."""
+    return "" if name == "ai.onnx" else name
 
 
 def full_name(domain: str, op_type: str) -> str:
-    return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+    return f"{domain}.{op_type}" if domain_of(domain) else op_type
+
+
+def function_key(function: onnx.FunctionProto) -> tuple[str, str, str]:
+    return domain_of(function.domain), function.name, function.overload
+
+
+def newest_opset(domain: str) -> int:
+    return onnx.defs.C.schema_version_map().get(domain, (1, _LARGEST_VERSION))[1]
 
 
 @cache
@@ -31,7 +45,7 @@ def schema_of(operator: str, opset: int) -> Schema | None:
 @cache
 def is_standard(operator: str) -> bool:
     """Return whether some opset defines it. Runtimes put operators of their own in any domain."""
-    return schema_of(operator, 2**31 - 1) is not None
+    return schema_of(operator, _LARGEST_VERSION) is not None
 
 
 def has_function(schema: Any) -> bool:

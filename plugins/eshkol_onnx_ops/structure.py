@@ -131,6 +131,7 @@ def _read_split(
     x: Abstract, split: Any = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> list[Abstract]:
     size = x.shape[rules.axis(axis, x.ndim)]
+    rules.require(num_outputs in (None, outputs), "needs as many outputs as its num_outputs")
     if is_given(split):
         lengths = sizes_of(split)
         rules.require(len(lengths) >= outputs, "needs a length for each output")

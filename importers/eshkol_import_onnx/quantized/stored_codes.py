@@ -13,7 +13,8 @@ from eshkol_import_onnx.tensors import elements
 from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.tensors import dtypes
 from eshkol_onnx_ops.schemas import full_name
-from eshkol_onnx_ops.table import FIXED_INPUTS
+from eshkol_onnx_ops.table import FIXED_INPUTS, Unsupported
+from eshkol_onnx_ops.types import to_dtype
 
 _QUANTIZED = re.compile(r"Q[A-Z].*|.*([Qq]uantize|Integer|NBits|Bnb4).*")
 _PASSING = "Gather", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Identity"
@@ -41,7 +42,10 @@ def restore_codes(graph: Graph, arrays: dict[str, np.ndarray]) -> None:
 
 def _is_known(tensor: ir.TensorProtocol) -> bool:
     """Translation refuses the other types, and says where they are."""
-    return tensor.dtype.numpy() in dtypes.BY_NAME.values() if tensor.dtype else False
+    try:
+        return to_dtype(int(tensor.dtype)) != dtypes.STRING
+    except Unsupported:
+        return False
 
 
 def _is_wanted(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
