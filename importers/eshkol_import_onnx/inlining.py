@@ -36,7 +36,7 @@ def _give_own_outputs(function: ir.Function) -> None:
 def _name_every_output(model: ir.Model) -> None:
     """A call may leave out an output that the function's own nodes still need."""
     serials = count()
-    for body in (model.graph, *model.functions.values()):
+    for body in (model.graph, *(each.graph for each in model.functions.values())):
         for node in body.all_nodes():
             if (function := model.functions.get(node.op_identifier())) is None:
                 continue

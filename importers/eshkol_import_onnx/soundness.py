@@ -152,7 +152,7 @@ def _tensor(tensor: TensorProto) -> None:
     except Unsupported:  # Translation refuses it, and says what reads it.
         return
     _require(is_possible(type_), f"the tensor {name} has the shape {show_shape(type_.shape)}")
-    _require_elements(name, tensor, type_)
+    _require_elements(name, tensor, type_.dtype)
 
 
 def _require_place(name: str, place: dict[str, str]) -> None:
@@ -164,9 +164,9 @@ def _require_place(name: str, place: dict[str, str]) -> None:
             _require(re.fullmatch("[0-9]{1,19}", value), f"{subject} has the {key} {value!r}")
 
 
-def _require_elements(name: str, tensor: TensorProto, type_: TensorType) -> None:
+def _require_elements(name: str, tensor: TensorProto, dtype: dtypes.DType) -> None:
     """Raw bytes come first. A typed field has an entry for each element, or each packed byte."""
-    dtype, shape = type_.dtype, type_.shape
+    shape = tuple(tensor.dims)
     typed = getattr(tensor, field := onnx.helper.tensor_dtype_to_field(tensor.data_type))
     bits = max(dtypes.width(dtype), 8)
     is_raw = tensor.HasField("raw_data") and dtype != dtypes.STRING

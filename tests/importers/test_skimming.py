@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import eshkol_port
+from eshkol_import_onnx.loading import parse_file
 from eshkol_import_onnx.skimming import skim_file
 from eshkol_port import EshkolError
 from support.models import assert_round_trip, normal, parse
@@ -48,3 +49,20 @@ def test_a_weight_with_too_few_bytes_is_refused(original, tmp_path):
     onnx.save(original, tmp_path / "model.onnx")
     with pytest.raises(EshkolError, match=r"first .* match its size"):
         eshkol_port.import_model(tmp_path / "model.onnx")
+
+
+def test_a_place_that_a_tensor_does_not_use_is_not_read(original, tmp_path):
+    first = original.graph.initializer[0]
+    first.float_data.extend(onnx.numpy_helper.to_array(first).ravel().tolist())
+    first.ClearField("raw_data")
+    for key in ("location", "offset", "length"):
+        first.external_data.add(key=key, value="0")
+    (tmp_path / "model.onnx").write_bytes(original.SerializeToString())
+    assert skim_file(tmp_path / "model.onnx").graph.initializer[0] == first
+
+
+def test_a_file_too_large_to_parse_whole_is_not_called_corrupt(tmp_path):
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(EshkolError, match="larger than the 2 GB"):
+        parse_file(tmp_path / "model.onnx")
