@@ -14,9 +14,9 @@ from eshkol_port import import_model
 from eshkol_port.cli import main
 
 # Most of these tests' time is compiling, and XLA's older code generator takes a third less.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-)
+# Newer releases lack it, and end the process at a flag that they do not know.
+OLDER_GENERATOR = "--xla_cpu_use_fusion_emitters=false " * (jax.__version_info__ < (0, 11, 1))
+os.environ.setdefault("XLA_FLAGS", OLDER_GENERATOR + "--xla_cpu_parallel_codegen_split_count=1")
 os.environ["ESHKOL_PORT_CACHE"] = "off"
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

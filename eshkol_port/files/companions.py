@@ -14,15 +14,17 @@ def companion(file: Path, location: str, subject: str) -> Path:
     found = file.parent / location
     if found == file:
         return file
+    shown = f"{file}: {subject} is in {location[:200]}"
     spellings = PurePosixPath(location), PureWindowsPath(location)
     leads_out = "\0" in location or any(path.anchor or ".." in path.parts for path in spellings)
     if leads_out or not lies_beside(found, file):
-        message = f"{file}: {subject} is in {location}, outside the model's folder"
+        message = f"{shown}, outside the model's folder"
         hint = "keep a copy in that folder, not a link, and give its path from there"
         raise EshkolError("file", message, hint=hint)
     if not os.path.isfile(found):
-        message = f"{file}: {subject} is in {location}, which is missing"
-        raise EshkolError("file", message, hint=f"put that file in {file.parent}")
+        message = f"{shown}, which is {'no file' if os.path.exists(found) else 'missing'}"
+        hint = "write its path with /" if "\\" in location else f"put that file in {file.parent}"
+        raise EshkolError("file", message, hint=hint)
     require_data(found)
     return found
 
