@@ -60,18 +60,24 @@ def fresh(tmp_path_factory):
     return Environment(tmp_path_factory.mktemp("fresh"), wheel)
 
 
-def assert_the_demo_runs(environment):
-    assert "Passed" in environment.run("eshkol-port demo")
-    assert (environment.folder / "eshkol-demo" / "tuned.onnx").is_file()
-
-
 def test_the_demo_runs_once_installed(fresh):
-    assert_the_demo_runs(fresh)
+    assert "Passed" in fresh.run("eshkol-port demo")
+    assert (fresh.folder / "eshkol-demo" / "tuned.onnx").is_file()
 
 
 @pytest.mark.exhaustive
-def test_the_demo_runs_once_installed_from_git(tmp_path):
-    assert_the_demo_runs(Environment(tmp_path, git_url))
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_the_tutorial_works_once_installed(package, tmp_path):
+    programs, page = Environment(tmp_path, package).programs, ROOT / "docs" / "tutorial.md"
+    (work := tmp_path / "work").mkdir()
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "sh":
+            run("bash", "-ec", f'PATH="{programs}:$PATH"\n{text}', cwd=work)
+        elif language == "python":  # The last step uses only PyTorch, which the tests have already.
+            run(sys.executable if "torch" in text else programs / "python", "-c", text, cwd=work)
+        else:
+            (work / text.split()[1]).write_text(text, "utf-8")
+    assert (work / "tuned.onnx").is_file()
 
 
 def test_a_new_plugin_installs_and_passes_its_own_tests(fresh):

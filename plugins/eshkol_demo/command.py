@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shlex
+from importlib import resources
 from pathlib import Path
 from typing import Annotated
 
@@ -31,11 +32,17 @@ def demo(
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="A new folder. Default: eshkol-demo."),
     ] = None,
+    requests: Annotated[
+        bool, typer.Option("--requests", help="Only print the tutorial's data, as CSV.")
+    ] = False,
 ) -> None:
     """Port, verify, train and export a small transformer, offline.
 
     Example: eshkol-port demo -o tour
     """
+    if requests:
+        print((resources.files("eshkol_demo") / "requests.csv").read_text("utf-8"), end="")
+        return
     from eshkol_demo import material
 
     folder = _new_folder(output)
