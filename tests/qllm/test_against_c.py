@@ -21,6 +21,7 @@ from eshkol_port.testing import assert_gradients
 from eshkol_qllm.config import read_config
 from eshkol_qllm.settings import settings_of
 from support.models import edit, export, run_onnxruntime
+from support.optional import flax_nnx
 
 IDS = np.array([[3, 1, 4, 1, 5, 9, 2, 6]])
 FLAGS = "causal pre_norm tied_output final_norm ff_bias additive_weights"
@@ -127,6 +128,7 @@ def test_the_commands_take_a_model_from_c_and_back(c_program, cli):
 
 
 def test_an_exact_port_differs_from_the_c_and_matches_the_exact_flax_model(c_program, cli):
+    flax_nnx()
     options = {"0.scoring": "geodesic", "curvature": -0.5}
     theirs = c_program(options, "write=m.safetensors")
     assert cli("import m.safetensors -o port --exact").status == 0

@@ -15,6 +15,7 @@ from eshkol_port import EshkolError
 from eshkol_port.model import paths
 from eshkol_qllm import TensorLibrary, new_model
 from eshkol_qllm.tensors import DTYPES, truncated_float16
+from support.optional import flax_nnx
 
 CONFIG = {
     "dim": 4,
@@ -60,6 +61,7 @@ def test_a_manifest_gives_the_model_that_was_dumped(name, spell, encoding, manif
 
 
 def test_narrow_weights_are_computed_in_float32_and_leave_as_they_came(manifest, cli):
+    flax_nnx()
     narrow = np.fromfile("output_weights.bin", "f").astype("f2")
     narrow.tofile("output_weights.bin")
     manifest["tensors"]["output_weights"]["dtype"] = "QLLM_DTYPE_FLOAT16"

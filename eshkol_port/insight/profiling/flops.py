@@ -14,7 +14,7 @@ _FOR_EACH_RESULT = {
     *("add", "add_any", "sub", "mul", "div", "rem", "neg", "abs", "max", "min", "clamp", "sign"),
     *("pow", "integer_pow", "square", "sqrt", "rsqrt", "cbrt", "round", "floor", "ceil"),
     *("exp", "exp2", "expm1", "log", "log1p", "logistic", "erf", "erfc", "erf_inv", "lgamma"),
-    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "rounded_div"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "rounded_div", "one_minus_square"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 }
 _FOR_EACH_OPERAND = "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "argmax", "argmin"

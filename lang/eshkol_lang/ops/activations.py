@@ -7,9 +7,8 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
-from eshkol_lang.ops import as_written
+from eshkol_lang.ops import as_written, error_function
 from eshkol_lang.tensors import dtypes, rules
 from eshkol_lang.tensors.op import op
 from eshkol_lang.tensors.parameters import Array
@@ -48,7 +47,7 @@ def _gelu(x: Array, approximate: bool) -> Array:
         wide = x.astype(dtypes.accumulator(x.dtype))
         gate = jax.nn.sigmoid(math.sqrt(8 / math.pi) * (wide + 0.044715 * wide**3))
         return (wide * gate).astype(x.dtype)
-    return 0.5 * x * (1 + lax.erf(x * math.sqrt(0.5)))
+    return 0.5 * x * (1 + error_function.erf(x * math.sqrt(0.5)))
 
 
 _lean_gelu = jax.custom_jvp(_gelu, nondiff_argnums=(1,))

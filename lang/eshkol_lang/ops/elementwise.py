@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from eshkol_lang.ops import as_written
+from eshkol_lang.ops import as_written, error_function
 from eshkol_lang.tensors import dtypes, failures, rules
 from eshkol_lang.tensors.abstract import Abstract, TensorType, type_of
 from eshkol_lang.tensors.op import Domain, Op, Rule, op
@@ -70,7 +70,7 @@ def _kept(compute: Callable[..., Array]) -> Callable[..., Array]:
 
 def _complement(x: Array) -> Array:
     """XLA has no `erfc` for float8."""
-    return lax.erfc(x.astype(dtypes.accumulator(x.dtype))).astype(x.dtype)
+    return error_function.erfc(x.astype(dtypes.accumulator(x.dtype))).astype(x.dtype)
 
 
 add = _arithmetic("+", _kept(jnp.add), "The sum.")
@@ -115,7 +115,7 @@ log = _analytic("log", jnp.log, "The natural logarithm.")
 rsqrt = _analytic("rsqrt", lax.rsqrt, "The reciprocal of the square root.")
 expm1 = _analytic("expm1", jnp.expm1, "`exp(x) - 1`, accurate near 0.")
 log1p = _analytic("log1p", jnp.log1p, "`log(1 + x)`, accurate near 0.")
-erf = _unary("erf", lax.erf, "The error function.")
+erf = _unary("erf", error_function.erf, "The error function.")
 erfc = _unary("erfc", _complement, "`1 - erf(x)`, accurate for large `x`.")
 erfinv = _unary("erfinv", lax.erf_inv, "The inverse of the error function.")
 lgamma = _unary("lgamma", lax.lgamma, "The logarithm of the gamma function's magnitude.")

@@ -18,7 +18,7 @@ ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "neg", "abs", "max", "min", "select_n"),
     *("erf", "exp", "log", "log1p", "logistic", "tanh", "pow", "integer_pow", "rsqrt", "sqrt"),
     *("eq", "ne", "ge", "gt", "le", "lt", "and", "or", "not"),
-    *("square", "convert_element_type", "stop_gradient", "keep", "rounded_div"),
+    *("square", "one_minus_square", "convert_element_type", "stop_gradient", "keep", "rounded_div"),
 }
 _WINDOW = "window_dimensions", "window_strides", "padding"
 _FOR_EACH_AXIS: dict[str, Sequence[str]] = {

@@ -54,6 +54,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "min": ops.minimum,
     "logistic": ops.sigmoid,
     "rsqrt": lambda x: ops.divide(1, ops.sqrt(x)),
+    "one_minus_square": lambda x: ops.multiply(ops.add(1, x), ops.subtract(1, x)),
+    "fmuladd": lambda a, b, c: ops.add(ops.multiply(a, b), c),
+    "polynomial": lambda x, *factors: reduce(
+        lambda total, factor: ops.add(ops.multiply(total, x), factor), reversed(factors)
+    ),
+    "log2": lambda x: ops.divide(ops.log(x), math.log(2)),
     "log1p": ops.log1p,
     "expm1": ops.expm1,
     "eq": ops.equal,
