@@ -129,6 +129,11 @@ def _log_softmax(match: Match, known: Rewriter) -> Abstract | None:
     return along_one_axis(ops.log_softmax, match)
 
 
+# Newer JAX gives softmax a gradient of its own, and so does not stop that of the maximum.
+_raised = Made(ops.exp, x - Made(ops.reduce_max, x, name="max"))
+
+
 @RULES.rewrites_matches(Made(ops.exp, _shifted) / _total)
+@RULES.rewrites_matches(_raised / Made(ops.sum_, _raised, name="sum"))
 def _softmax(match: Match, known: Rewriter) -> Abstract | None:
     return along_one_axis(ops.softmax, match)

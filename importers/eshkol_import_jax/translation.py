@@ -20,7 +20,7 @@ from eshkol_lang.graph.graph import Graph, Weight
 from eshkol_lang.ops.inference import LITERAL_LIMIT
 from eshkol_lang.tensors import dtypes
 from eshkol_lang.tensors.abstract import Abstract, literal
-from eshkol_lang.transforms.lowering.jaxprs import CALLS, Lowering
+from eshkol_lang.transforms.lowering.jaxprs import CALLS, Lowering, scan_counts
 from eshkol_lang.transforms.lowering.symbols import Symbols
 from eshkol_port.model.port import Blocked
 from eshkol_port.rewriting.patterns import scalar
@@ -108,16 +108,10 @@ class Translation(Lowering):
         numbers = [None if each.ndim else scalar(each) for each in settings]
         return None if None in numbers else [op(x, *numbers)]
 
-    def _scan(
-        self,
-        operands: list[Abstract],
-        jaxpr: ClosedJaxpr,
-        num_consts: int,
-        num_carry: int,
-        **given: Any,
-    ) -> list[Abstract]:
-        shared, states = operands[:num_consts], operands[num_consts : num_consts + num_carry]
-        sequences = operands[num_consts + num_carry :]
+    def _scan(self, operands: list[Abstract], jaxpr: ClosedJaxpr, **given: Any) -> list[Abstract]:
+        constants, carried = scan_counts(given)
+        shared, states = operands[:constants], operands[constants : constants + carried]
+        sequences = operands[constants + carried :]
         turns = [] if sequences else [ops.arange(0, self.symbols.from_jax(given["length"]))]
 
         def turn(*values: Abstract) -> list[Abstract]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,14 @@ def _plain(setting: Any) -> Any:
     if type(setting) in (tuple, list):
         return tuple(map(_plain, setting))
     return int(setting) if isinstance(setting, np.integer) else setting
+
+
+def scan_counts(settings: Mapping[str, Any]) -> tuple[int, int]:
+    """Return how many operands of a scan are shared by its turns, and how many it carries."""
+    if "num_consts" in settings:
+        return settings["num_consts"], settings["num_carry"]
+    shared, carried, _ = settings["ft_in"].unpack()  # Newer JAX gives them as trees.
+    return len(shared), len(carried)
 
 
 class Lowering:
@@ -91,7 +99,7 @@ class Lowering:
     def _unrolled(
         self, operands: list[Abstract], results: int, jaxpr: ClosedJaxpr, length: int, **layout: Any
     ) -> list[Any]:
-        constants, carried = layout["num_consts"], layout["num_carry"]
+        constants, carried = scan_counts(layout)
         shared, state = operands[:constants], operands[constants : constants + carried]
         turns: dict[int, list[Any]] = {}
         for turn in sorted(range(length), reverse=layout["reverse"]):
