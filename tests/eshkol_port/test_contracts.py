@@ -8,6 +8,7 @@ import pytest
 
 from eshkol_port import import_model, registry, testing
 from eshkol_qllm import new_model
+from support.optional import flax_nnx
 from support.plugins import ACME, site_in
 
 pytestmark = pytest.mark.usefixtures("quickly_compiled")
@@ -234,6 +235,7 @@ class TestTheBuiltInPlugins:
         testing.check_importer("weights" if name == "safetensors" else name, file)
 
     def test_the_format_of_qllm(self, tmp_path):
+        flax_nnx()
         sizes = dict.fromkeys(["dim", "hidden_dim", "vocab_size", "max_seq_len"], 6)
         new_model(sizes | {"num_heads": 1, "num_layers": 1}).export(tmp_path / "q.safetensors")
         testing.check_importer("qllm", tmp_path / "q.safetensors")

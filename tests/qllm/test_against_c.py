@@ -92,6 +92,7 @@ def test_the_general_model_gives_the_logits_of_the_c(c_program, evaluate):
     "options", [MIXED, *(pytest.param(each, marks=pytest.mark.exhaustive) for each in COVER)]
 )
 def test_each_set_of_options_trains_goes_back_to_c_and_exports(options, c_program, tmp_path):
+    flax_nnx()
     c_program(options, "write=m.safetensors")
     model = eshkol_port.import_model("m.safetensors")
     for against, method in [("m.safetensors", "reference"), (None, "differences")]:
@@ -142,6 +143,7 @@ def test_an_exact_port_differs_from_the_c_and_matches_the_exact_flax_model(c_pro
 
 @pytest.mark.full
 def test_a_wrong_window_is_found_at_the_longest_sequence(c_program, cli):
+    flax_nnx()
     c_program({"type": "sparse", "window": 20, "num_layers": 1}, "write=m.safetensors")
     cli("import m.safetensors -o port")
     edit(Path("port"), "(< ages 20)", "(< ages 21)")
