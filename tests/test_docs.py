@@ -22,7 +22,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("[A-Z]*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     *("frameworks.md", "hub.md", "ode.md", "probability.md", "qllm.md", "soft.md", "symbolic.md"),
-    *("insight.md", "tutorial.md", "verification.md"),
+    *("insight.md", "long-runs.md", "quantization.md", "training.md", "tutorial.md"),
+    "verification.md",
 )
 
 
