@@ -2,9 +2,8 @@
 
     python benchmarks/scaling.py
 
-The models are transformers of 12 and of 120 layers. Each command runs in a process of its own, first on
-a model of two layers, so that loading libraries is not counted.
-The peer is ONNX Runtime's load.
+The models are transformers of 12 and of 120 layers. Each command runs in a process of its own,
+first on a tiny model, so that loading libraries is not counted. The peer is ONNX Runtime's load.
 """
 
 from __future__ import annotations
