@@ -71,7 +71,9 @@ def test_all_that_is_left_out_is_ten_random_draws_and_a_refusal():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize(
+    "shard", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n % 2)) for n in range(SHARDS)]
+)
 def test_each_case_passes_and_survives_the_round_trip(shard, tmp_path):
     def check(case):
         model = node_cases.check_values(case)

@@ -97,7 +97,11 @@ def test_twice_the_recurrent_layers_add_no_lines(name, exporter, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "exporter"),
-    [("lstm-tagger", "torchscript"), ("lstm-tagger", "dynamo"), ("minilm", "dynamo")],
+    [
+        ("lstm-tagger", "torchscript"),
+        ("lstm-tagger", "dynamo"),
+        pytest.param("minilm", "dynamo", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_a_small_model_verifies_at_two_sizes_trains_and_exports(name, exporter, built, tmp_path):
     original = built(name, exporter, narrow=False)
