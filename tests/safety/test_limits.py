@@ -37,6 +37,10 @@ def exceeds(name):
     return pytest.raises(EshkolError, match=f"(?s)error.limit.*--limit {name}=N")
 
 
+def model_with(body, folder):
+    return handwritten(folder, body if "forward" in body else body + FORWARD.format("x"))
+
+
 def macro(rules, use="(m)"):
     return f"(define-syntax m (syntax-rules () {rules})) {use}"
 
@@ -95,7 +99,7 @@ def test_deep_source_runs_once_the_limit_is_raised(evaluate):
     ],
 )
 def test_a_model_whose_source_never_ends_is_refused(body, tmp_path):
-    folder = handwritten(tmp_path, body if "forward" in body else body + FORWARD.format("x"))
+    folder = model_with(body, tmp_path)
     with limits(steps=5000), exceeds("steps"):
         eshkol_port.load(folder)(FEED)
 
@@ -114,7 +118,7 @@ def test_a_program_may_take_any_number_of_steps(cli):
     ],
 )
 def test_a_model_that_makes_a_huge_tensor_is_refused(body, tmp_path):
-    folder = handwritten(tmp_path, body if "forward" in body else body + FORWARD.format("x"))
+    folder = model_with(body, tmp_path)
     with exceeds("tensor"):
         eshkol_port.load(folder)(FEED)
 
