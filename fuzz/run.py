@@ -1,4 +1,4 @@
-"""Fuzz one parser with atheris: `python fuzz/run.py TARGET --seconds N`."""
+"""Fuzz one parser: `python fuzz/run.py TARGET --seconds N`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-FOUND = Path(__file__).parent / "found"
+HERE = Path(__file__).resolve().parent
 SECONDS_FOR_ONE, MEGABYTES, LONGEST_INPUT = 5, 1024, 8192
 
 # Only these give coverage. JAX and the like would take minutes to instrument.
@@ -35,6 +35,16 @@ def _fuzz(target: str, options: list[str]) -> None:
     atheris.Fuzz()
 
 
+def _fuzzer(target: str, scratch: str) -> list[str | Path]:
+    """Return a command that takes libFuzzer's options."""
+    if not (source := HERE / f"{target}.c").exists():
+        return [sys.executable, HERE / "run.py", "--child", target]
+    program, include = Path(scratch, target), HERE.parent / "qllm" / "eshkol_qllm"
+    checks = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+    subprocess.check_call(["clang", "-g", "-O1", *checks, f"-I{include}", source, "-o", program])
+    return [program]
+
+
 def main() -> int:
     from seeds import SEEDS
 
@@ -42,7 +52,7 @@ def main() -> int:
     parser.add_argument("target", choices=SEEDS)
     parser.add_argument("--seconds", type=int, default=60)
     given = parser.parse_args()
-    (kept := FOUND / given.target).mkdir(parents=True, exist_ok=True)
+    (kept := HERE / "found" / given.target).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         (corpus := Path(scratch, "corpus")).mkdir()
         for number, seed in enumerate(SEEDS[given.target]()):
@@ -54,9 +64,8 @@ def main() -> int:
             f"-max_len={LONGEST_INPUT}",
             f"-artifact_prefix={kept}/",
         ]
-        command = [sys.executable, __file__, "--child", given.target, *options]
-        environment = os.environ | {"TMPDIR": scratch}
-        return subprocess.call([*command, corpus, kept], env=environment)
+        command = [*_fuzzer(given.target, scratch), *options, corpus, kept]
+        return subprocess.call(command, cwd=scratch, env=os.environ | {"TMPDIR": scratch})
 
 
 if __name__ == "__main__":

@@ -76,6 +76,16 @@ def safetensors() -> Iterator[bytes]:
         yield struct.pack("<Q", len(header)) + header + bytes(11)
 
 
+def header() -> Iterator[bytes]:
+    yield from safetensors()
+    tensors = {
+        "\n\u00e9\U0001f600": {"dtype": "F16", "shape": [1], "data_offsets": [0, 2]},
+        "b": {"dtype": "BF16", "shape": [1, 1], "data_offsets": [2, 4], "note": [-1.5e-7, None]},
+        "d": {"dtype": "F64", "shape": [1], "data_offsets": [4, 12]},
+    }
+    yield struct.pack("<Q", len(text := json.dumps(tensors).encode())) + text + bytes(range(12))
+
+
 def npz() -> Iterator[bytes]:
     def saved(save: Callable[..., None], *arrays: Any, **named: Any) -> bytes:
         save(file := io.BytesIO(), *arrays, **named)
@@ -97,4 +107,6 @@ def table() -> Iterator[bytes]:
     yield from (bytes([kind]) + content for kind, content in enumerate(packed, 2))
 
 
-SEEDS = {x.__name__: x for x in (source, onnx, eskm, qlmw, manifest, safetensors, npz, table)}
+SEEDS = {
+    x.__name__: x for x in (source, onnx, eskm, qlmw, manifest, safetensors, header, npz, table)
+}
