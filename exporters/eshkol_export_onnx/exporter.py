@@ -38,13 +38,21 @@ def write(export: Export, path: Path, producer: str = PRODUCER) -> None:
     )
     map_types = maps.keep_maps_for_outputs(graph)
     RemoveUnusedNodesPass()(model)
-    size = sum(
-        value.const_value.nbytes for value in graph.initializers.values() if value.const_value
-    )
-    data = f"{name}.data" if size > _INLINE_BYTES else None
+    data = None if _fits_in_one_file(graph) else f"{name}.data"
     ir.save(model, path, format="protobuf", external_data=data)
     if map_types:
         maps.declare(path, map_types)
+
+
+def _fits_in_one_file(graph: ir.Graph) -> bool:
+    """Only weights can go to another file. A constant put there would come back as a weight."""
+    values = [x.value for node in graph.all_nodes() for x in node.attributes.values()]
+    constants = sum(x.nbytes for x in values if isinstance(x, ir.TensorProtocol))
+    if constants > _INLINE_BYTES:
+        message = "the constants of this model take more than the 2 GB that an ONNX file holds"
+        raise EshkolError("unsupported", message, hint="make the largest of them weights")
+    weights = sum(x.const_value.nbytes for x in graph.initializers.values() if x.const_value)
+    return constants + weights <= _INLINE_BYTES
 
 
 def _graph(export: Export, title: str) -> ir.Graph:

@@ -1,10 +1,12 @@
 import jax
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
+from eshkol_export_onnx import exporter
 from eshkol_port import EshkolError, load
 from support.models import (
     assert_same_outputs,
@@ -102,3 +104,18 @@ def test_a_weight_cannot_take_the_name_of_safetensors_metadata(tmp_path):
     model = port(parse(text, __metadata__=normal(3)), tmp_path)
     with pytest.raises(EshkolError, match="named __metadata__"):
         model.export(tmp_path / "w.safetensors")
+
+
+def test_onnx_puts_weights_aside_when_they_and_the_constants_fill_the_file(tmp_path, monkeypatch):
+    numbers = " ".join(map(str, range(100)))
+    body = f"(define (forward p) (* p.w (tensor [{numbers}] :dtype f32)))"
+    model, path = load(handwritten(tmp_path, body, w=normal(100))), tmp_path / "large.onnx"
+    monkeypatch.setattr(exporter, "_INLINE_BYTES", 399)
+    with pytest.raises(EshkolError, match="constants of this model take more than"):
+        model.export(path)
+    for room, is_aside in ((800, False), (799, True)):
+        monkeypatch.setattr(exporter, "_INLINE_BYTES", room)
+        model.export(path, force=True)
+        assert path.with_suffix(".onnx.data").exists() == is_aside
+        (y,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {})
+        assert_allclose(y, normal(100) * np.arange(100), rtol=1e-6)
