@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,7 +28,7 @@ from eshkol_port.cli import (
     train,
     verify,
 )
-from eshkol_port.cli.terminal import FAILED, REFUSED, tell
+from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 from eshkol_port.tuning import tune
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -52,7 +55,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        _application()(arguments, prog_name="eshkol-port")
+        with _minding_the_shell():
+            _application()(arguments, prog_name="eshkol-port")
     except SystemExit as stop:
         return int(stop.code or 0)
     except EshkolError as error:
@@ -64,6 +68,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tell(str(EshkolError("memory", "out of memory", hint="try a smaller batch")))
         return REFUSED
     return 0
+
+
+@contextmanager
+def _minding_the_shell() -> Iterator[None]:
+    """After `-o .` the shell is still in the old folder, which looks empty."""
+    before = _working_folder()
+    try:
+        yield
+    finally:
+        if _working_folder() != before:
+            note("the working folder was replaced; to see the new one, run: cd .")
+
+
+def _working_folder() -> int | None:
+    return Path().stat().st_ino if os.path.exists(".") else None
 
 
 def _application() -> Any:

@@ -88,7 +88,7 @@ def new_folder(
     """Yield an empty folder to fill, which then becomes `target`."""
     check_folder(target, force=force, replaceable=replaceable, kind=kind)
     place = target.resolve()
-    with _workspace(place) as workspace:
+    with _workspace(place) as workspace, _staying_in(place):
         (draft := workspace / _NEW / place.name).mkdir()
         yield draft
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +102,17 @@ def new_folder(
             disk.flush(*draft.rglob("*"), draft)
             if not disk.exchanged(draft, place):
                 _replace_in_steps([draft], [place], workspace)
+
+
+@contextmanager
+def _staying_in(place: Path) -> Iterator[None]:
+    """A process that works in a folder which is replaced would be left in the old one."""
+    here = None
+    with suppress(FileNotFoundError):
+        here = Path.cwd()
+    yield
+    if here and here.is_relative_to(place):
+        os.chdir(here if here.is_dir() else place)
 
 
 def _replace_in_steps(drafts: Sequence[Path], targets: Sequence[Path], workspace: Path) -> None:

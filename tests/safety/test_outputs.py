@@ -174,6 +174,15 @@ def test_a_model_that_is_replaced_while_it_is_read_is_read_again(tmp_path, monke
     assert eshkol_port.load(old)({})["output"].tolist() == (-w).tolist()
 
 
+def test_the_working_folder_can_be_the_output(cli, tiny, tmp_path, monkeypatch):
+    assert "cd ." not in cli("import tiny.onnx -o other").err
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir("here")
+    for line in ("import ../tiny.onnx -o .", "import ../tiny.onnx -o . --force"):
+        assert "run: cd ." in cli(line).err
+        assert Path("model.esk").read_text() == (tiny / "model.esk").read_text()
+
+
 def test_a_device_or_a_pipe_is_never_replaced(cli, tiny):
     os.mkfifo("pipe.onnx")
     assert "is a device or a pipe" in cli("export tiny -o pipe.onnx --force").err
