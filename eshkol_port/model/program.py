@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
@@ -79,13 +80,17 @@ class Sources:
         self._sources = {
             name: Source(str(folder / name), text) for name, text in port.sources.items()
         }
-        self.main = self._sources[SOURCE_FILE]
+        self.main, self._folder = self._sources[SOURCE_FILE], folder
         self.interpreter = Interpreter(plugins, allow=allow, find_source=self._find)
 
     def _find(self, name: str, requirer: Source) -> Source | None:
         here = next((path for path, source in self._sources.items() if source is requirer), "")
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(here), f"{name}.esk"))
-        return self._sources.get(beside) or self._sources.get(f"{name}.esk")
+        found = self._sources.get(beside) or self._sources.get(f"{name}.esk")
+        if not found and (beside.startswith(("../", "/")) or os.path.islink(self._folder / beside)):
+            message = f"{name}.esk is outside the model's folder"
+            raise EshkolError("file", message, hint="keep a copy in that folder, not a link")
+        return found
 
 
 def forward_of(module: Module) -> Closure:

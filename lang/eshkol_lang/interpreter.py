@@ -146,7 +146,7 @@ class Interpreter:
         """Return the forms of the file that `includer` names, found as a module would be."""
         source = None if includer.library else self.find_source(path.removesuffix(".esk"), includer)
         if source is None:
-            hint = "it must end in .esk, and lie beside this file or in the working folder"
+            hint = "it must end in .esk, and lie beside this file"
             raise EshkolError("file", f"there is no source file {path}", hint=hint)
         link: str | None = includer.name
         while link is not None:

@@ -192,12 +192,6 @@ def test_a_models_source_gets_files_only_if_the_user_allows(attempt, tmp_path):
     assert (tmp_path / "made.txt").exists()
 
 
-def test_a_model_cannot_require_from_outside_its_folder(tmp_path):
-    (tmp_path / "secret.esk").write_text("(define x 1)")
-    with pytest.raises(EshkolError, match="there is no module"):
-        load(handwritten(tmp_path, '(require "../secret.esk") (define (forward p x) x)'))
-
-
 def test_the_folder_holds_three_files_and_no_absolute_path(tiny):
     assert {p.name for p in tiny.iterdir()} == {"model.esk", "model.json", "weights.safetensors"}
     assert json.loads((tiny / "model.json").read_text())["original"]["path"] == "../tiny.onnx"

@@ -81,6 +81,7 @@ def test_a_model_reads_no_source_outside_its_folder(form, path, cli, tmp_path):
     for target in (folder, folder / "model.esk"):
         outcome = cli("run", target)
         assert (outcome.status, "leaked" in outcome.out + outcome.err) == (2, False)
+        assert ("outside the model's folder" in outcome.err) == (path != "secret.esk")
 
 
 @pytest.mark.parametrize("name", ["model.esk", "weights.safetensors"])

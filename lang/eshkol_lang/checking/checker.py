@@ -42,6 +42,7 @@ from eshkol_lang.tensors.op import Call, handling
 from eshkol_lang.tensors.sizes import Dim
 
 MOST_STEPS = 200_000
+"""The calls that one top-level form or one function may make."""
 _TURN = 0.1  # A turn of the library's own loops is this much cheaper than a step.
 
 # These are wrong whatever the values. Any other may come from a path that is never taken.

@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 RANKS = 2, 1, 0
 """How many axes `...` is tried with."""
 
-"""The calls that one top-level form or one function may make."""
-
 _BLIND_STEPS = 5_000
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -110,7 +111,7 @@ def module_name(form: Form) -> str:
     if isinstance(form, Atom) and isinstance(form.value, str):
         return form.value.removesuffix(".esk")
     if isinstance(form, Name):
-        return form.text.replace(".", "/")
+        return re.sub(r"(?<=[^./])\.", "/", form.text)  # The dots of `../a` stay.
     raise syntax_error(form, "expected the name of a module")
 
 

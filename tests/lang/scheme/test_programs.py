@@ -50,6 +50,13 @@ def test_source_comes_from_files_beside_the_one_that_names_them(printed):
     assert printed('(import (my shapes)) (load "my/a.esk") (display [shown a b])') == "(3 2 1)"
 
 
+def test_a_dot_in_a_modules_name_is_a_slash_unless_it_names_a_folder(printed):
+    Path("my").mkdir()
+    Path("my/a.esk").write_text("(provide a) (require ../b) (define a (+ b 1))")
+    Path("b.esk").write_text("(provide b) (define b 1)")
+    assert printed("(require my.a ./b) (display [a b])") == "(2 1)"
+
+
 @pytest.mark.parametrize("form", ["include", "load"])
 def test_a_file_cannot_include_itself(form, printed):
     Path("a.esk").write_text(f'({form} "b.esk")')
