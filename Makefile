@@ -33,6 +33,7 @@ lock: .venv/tools-installed
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements/test.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	$(BIN)/python -m compileall -q eshkol_port exporters importers lang plugins qllm
 	touch $@
 
 .venv/tools-installed: .venv/installed requirements/ci.txt

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from dataclasses import dataclass
@@ -22,6 +23,12 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """Python would spend a tenth of the run looking for garbage among the imported modules."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -35,9 +42,10 @@ def evaluate():
 
 
 @pytest.fixture
-def quickly_compiled():
-    """Turn off XLA's optimizations, for a test that is nearly all compiling."""
+def quickly_compiled(monkeypatch):
+    """Turn off XLA's optimizations, for a test that is nearly all compiling, and its children."""
     flag = "jax_disable_most_optimizations"
+    monkeypatch.setenv(flag.upper(), "1")
     before = jax.config.read(flag)
     jax.config.update(flag, True)
     yield

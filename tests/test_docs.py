@@ -18,6 +18,8 @@ from eshkol_port import registry
 from eshkol_qllm import new_model
 from support.stand_in_hub import serving
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("[A-Z]*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (

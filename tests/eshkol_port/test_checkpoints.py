@@ -18,7 +18,10 @@ import eshkol_port
 from eshkol_port import EshkolError
 from support.models import edit, handwritten, normal, parse, port
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("quickly_compiled"),
+]
 
 X = normal(3, 8)
 SQUARE, TAPERED = (8, 8, 8), (8, 8, 6)

@@ -9,6 +9,8 @@ import pytest
 
 from support.models import assert_same_outputs, edit, parse, run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 TRAIN = "train tiny --data data.npz --loss cross-entropy --steps 20 --lr 0.003"
 
 

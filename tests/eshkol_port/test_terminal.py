@@ -16,6 +16,8 @@ from numpy.testing import assert_allclose
 from eshkol_port.cli.app import _application
 from support.models import run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 APPLICATION = _application()
 REPORTING_NOTHING = {"demo", "generate-model-card", "graph", "header", "repl"}
 COLOUR = re.compile(r"\x1b\[[\d;]*(?<!\d)[349]\d[\d;]*m")

@@ -114,6 +114,7 @@ def test_batches_of_random_lengths_compile_the_model_at_most_eight_times(tmp_pat
 
 
 @pytest.mark.full
+@pytest.mark.usefixtures("quickly_compiled")
 def test_a_second_process_takes_its_code_from_the_cache(tiny):
     def run(cache):
         settings = {

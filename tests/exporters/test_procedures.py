@@ -18,6 +18,8 @@ from eshkol_lang.interpreter import PERMISSIONS, Interpreter, find_on_disk
 from eshkol_lang.transforms import trees
 from eshkol_port import registry
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WEIGHTS = "(define w (randn [4 4])) (define table (randn [9 4])) (define kernel (randn [2 3 3 3]))"
 

@@ -14,6 +14,8 @@ from support import node_cases
 from support.flows import CASES, FEEDS, model_of
 from support.models import export, handwritten, normal, run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 NO_FIXED_SHAPES = {
     *("a free size", "other shapes", "a size", "a state that grows", "an empty scan"),
     *("a list", "an optional"),

@@ -72,7 +72,7 @@ def test_all_that_is_left_out_is_ten_random_draws_and_a_refusal():
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "shard", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n % 2)) for n in range(SHARDS)]
+    "shard", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n % 4 > 0)) for n in range(SHARDS)]
 )
 def test_each_case_passes_and_survives_the_round_trip(shard, tmp_path):
     def check(case):

@@ -12,6 +12,8 @@ from eshkol_port.verification.round_trip import export_verified
 from support import quantized
 from support.models import SHARED, edit, needs_shared, normal, parse, run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 IMAGES = {"x": normal(16, 3, 8, 8)}
 WORDS = {"ids": np.arange(60).reshape(6, 10) % 20}
 SOURCES = {"conv": (quantized.convolutional, IMAGES), "residual": (quantized.residual, WORDS)}

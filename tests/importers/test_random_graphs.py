@@ -34,8 +34,8 @@ def check(seed, folder):
     "seeds",
     [
         range(15),
-        pytest.param(range(15, 45), marks=pytest.mark.full),
-        pytest.param(range(45, 1500), marks=pytest.mark.exhaustive),
+        pytest.param(range(15, 30), marks=pytest.mark.full),
+        pytest.param(range(30, 1500), marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_random_graph_agrees_with_onnxruntime_in_both_directions(seeds, tmp_path):

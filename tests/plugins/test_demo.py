@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 
 @pytest.mark.full
 def test_the_demo_learns_its_task_and_prints_commands_that_can_be_repeated(cli):

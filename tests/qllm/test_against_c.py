@@ -91,6 +91,7 @@ def test_the_general_model_gives_the_logits_of_the_c(c_program, evaluate):
 @pytest.mark.parametrize(
     "options", [MIXED, *(pytest.param(each, marks=pytest.mark.exhaustive) for each in COVER)]
 )
+@pytest.mark.usefixtures("quickly_compiled")
 def test_each_set_of_options_trains_goes_back_to_c_and_exports(options, c_program, tmp_path):
     flax_nnx()
     c_program(options, "write=m.safetensors")
@@ -113,6 +114,7 @@ def test_each_set_of_options_trains_goes_back_to_c_and_exports(options, c_progra
     assert error(exported["logits"][0], trained({"input_ids": IDS[:, :5]})["logits"][0]) < 1e-5
 
 
+@pytest.mark.usefixtures("quickly_compiled")
 def test_the_commands_take_a_model_from_c_and_back(c_program, cli):
     options = {"scoring": "geodesic", "num_layers": 1, "dropout_rate": 0.1}
     before = c_program(options, "write=m.safetensors")
@@ -142,6 +144,7 @@ def test_an_exact_port_differs_from_the_c_and_matches_the_exact_flax_model(c_pro
 
 
 @pytest.mark.full
+@pytest.mark.usefixtures("quickly_compiled")
 def test_a_wrong_window_is_found_at_the_longest_sequence(c_program, cli):
     flax_nnx()
     c_program({"type": "sparse", "window": 20, "num_layers": 1}, "write=m.safetensors")

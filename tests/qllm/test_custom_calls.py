@@ -11,6 +11,8 @@ from eshkol_lang.interpreter import PERMISSIONS, Interpreter
 from eshkol_port import EshkolError, registry
 from support.models import handwritten, listing, needs_shared, normal
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 CALLS = """
 (require eshkol/xla eshkol/testing) (require eshkol/geometry :as g)
 (xla/register-custom-call "c_distance" :library "libqllm_geometric.so"

@@ -14,6 +14,8 @@ from eshkol_port import EshkolError, registry
 from eshkol_qllm import new_model, sample
 from support.models import edit
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 SIZES = {
     "dim": 8,
     "hidden_dim": 16,

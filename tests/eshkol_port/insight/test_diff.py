@@ -7,6 +7,8 @@ import pytest
 import eshkol_port
 from support.models import edit, handwritten
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 SOURCE = "(define (forward p [x : (Tensor f32 [2])])\n  (* x p.w))"
 
 

@@ -10,6 +10,8 @@ from eshkol_port.insight.gradients import GradientReport, Limits, statistics_of
 from support import browser
 from support.models import handwritten, normal
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 SCALED = """(define (forward p [x : (Tensor f32 [n 3])])
   (+ (matmul x p.plain) (* 1e-12 (matmul x p.faint)) (* 1e6 (matmul x p.loud)) (floor p.stuck)))
 """

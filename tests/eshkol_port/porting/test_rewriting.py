@@ -33,8 +33,8 @@ def check(maker, seed, folder):
     "seeds",
     [
         range(4),
-        pytest.param(range(4, 24), marks=pytest.mark.full),
-        pytest.param(range(24, 400), marks=pytest.mark.exhaustive),
+        pytest.param(range(4, 10), marks=pytest.mark.full),
+        pytest.param(range(10, 400), marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_spelling_is_recognised_and_a_near_miss_keeps_its_values(maker, seeds, tmp_path):

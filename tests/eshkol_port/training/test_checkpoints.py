@@ -18,6 +18,8 @@ from eshkol_port.training import checkpoints
 from support import learners
 from support.models import edit, handwritten, normal
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 DATA = {"x": normal(40, 3), "target": normal(40, 2, seed=1)}
 OPTIONS = {"steps": 12, "batch_size": 6, "learning_rate": 0.02, "schedule": "cosine"}
 COMMAND = "import sys; from eshkol_port.cli import main; sys.exit(main())"
@@ -43,7 +45,6 @@ def in_float16(folder):
         (in_float16, {}),
     ],
 )
-@pytest.mark.usefixtures("quickly_compiled")
 def test_ctrl_c_saves_and_the_run_goes_on_to_the_same_bits(make, more, tmp_path):
     model, options = make(tmp_path), OPTIONS | more | {"run_folder": tmp_path / "run"}
     handler = signal.getsignal(signal.SIGINT)

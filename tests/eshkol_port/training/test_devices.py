@@ -15,7 +15,7 @@ from eshkol_port import load
 from support import learners
 from support.models import normal
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.usefixtures("quickly_compiled")]
 
 MAIN = [sys.executable, "-c", "import sys; from eshkol_port.cli import main; sys.exit(main())"]
 TRAIN = "train handwritten --data data.npz --lr 0.01 --clip-norm 1 --validation 0.25"

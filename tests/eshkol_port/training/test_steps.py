@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from eshkol_port import EshkolError, load, train
 from support.models import handwritten, normal
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 W, X, Y = normal(3, 2), normal(6, 3), normal(6, 2, seed=1)
 LABELS = np.array([0, 1, 1, 0, 1, 0])
 CE = "cross-entropy"

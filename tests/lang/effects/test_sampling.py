@@ -17,6 +17,8 @@ from eshkol_lang.syntax.writer import display
 from eshkol_port import registry
 from support.models import export, parse, port, run_onnxruntime
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 SETUP = "(require eshkol/xla eshkol/nn eshkol/effects)"
 DRAWS = 200_000
 

@@ -11,6 +11,8 @@ from eshkol_lang.errors import EshkolError
 from eshkol_lang.interpreter import Interpreter
 from eshkol_lang.syntax.writer import display
 
+pytestmark = pytest.mark.usefixtures("quickly_compiled")
+
 both_ways = pytest.mark.parametrize("effect", ["", '(display "")'], ids=["tape", "jax"])
 
 

@@ -61,6 +61,7 @@ def test_the_riemannian_gradient_of_half_the_squared_distance_is_minus_the_log(s
 
 @pytest.mark.full
 @each_space
+@pytest.mark.usefixtures("quickly_compiled")
 def test_the_maps_have_two_derivatives_also_where_the_points_meet(space, rng):
     x = points(space, rng, 2, spread=0.2)
     v = tangents(space, x, rng) * [[1], [0]]
