@@ -28,6 +28,7 @@ from eshkol_port.cli import (
     train,
     verify,
 )
+from eshkol_port.cli.starting import needing_jax
 from eshkol_port.cli.terminal import FAILED, REFUSED, note, tell
 from eshkol_port.tuning import tune
 
@@ -88,7 +89,8 @@ def _working_folder() -> int | None:
 def _application() -> Any:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_options)
-    plugins.add_commands(app, _COMMANDS)
+    own = {name: x if x is fmt.fmt else needing_jax(x) for name, x in _COMMANDS.items()}
+    plugins.add_commands(app, own)
     limits.add_option(group := typer.main.get_command(app))
     return group
 

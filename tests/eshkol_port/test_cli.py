@@ -31,6 +31,15 @@ def test_help_does_not_import_jax():
     assert "demo" in done.stdout
 
 
+def test_a_quick_start_leaves_the_collector_to_close_a_programs_file(cli):
+    Path("a.esk").write_text('(define out (open-output-file "a.txt")) (display "kept" out)')
+    done = python(
+        "import gc; from eshkol_port.cli import main; main(['run', 'a.esk'])"
+        "; print(gc.isenabled(), gc.get_freeze_count() > 100_000)"
+    )
+    assert (done.stdout, Path("a.txt").read_text()) == ("True True\n", "kept")
+
+
 def test_the_whole_path_needs_neither_the_original_nor_onnxruntime(cli, tiny):
     Path("tiny.onnx").unlink()
     lines = [f"{TRAIN} -o tuned", "run tuned --inputs data.npz -o y.npz", "export tuned -o t.onnx"]
