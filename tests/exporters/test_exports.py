@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
@@ -117,5 +116,5 @@ def test_onnx_puts_weights_aside_when_they_and_the_constants_fill_the_file(tmp_p
         monkeypatch.setattr(exporter, "_INLINE_BYTES", room)
         model.export(path, force=True)
         assert path.with_suffix(".onnx.data").exists() == is_aside
-        (y,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {})
+        (y,) = run_onnxruntime(path, {}).values()
         assert_allclose(y, normal(100) * np.arange(100), rtol=1e-6)
